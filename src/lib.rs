@@ -1,0 +1,1 @@
+//! Carries Salt jobs down from upper masters, and whole returns and events up.
