@@ -1,1 +1,4 @@
 //! Carries Salt jobs down from upper masters, and whole returns and events up.
+pub mod cli;
+pub mod config;
+pub mod process;

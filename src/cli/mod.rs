@@ -1,0 +1,54 @@
+//! The command line. With no subcommand it is `salt-syndic`'s, and runs the daemon.
+//!
+//! Each subcommand is a module with an `Args` and a `run(Args) -> ExitCode`.
+
+mod config;
+mod config_dir;
+mod daemon;
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::process::{Escaped, exit};
+use config_dir::ConfigDir;
+
+/// Carries Salt jobs down from upper masters, and whole returns and events up.
+///
+/// With no command it runs in place of salt-syndic, with the same files, keys and flags.
+#[derive(Parser)]
+#[command(name = "syndic-relay", args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(flatten)]
+    daemon: daemon::Args,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print the settings in force, with the file that each came from
+    Config(config::Args),
+}
+
+pub fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            let _ = error.print();
+            return ExitCode::from(if error.use_stderr() { exit::USAGE } else { 0 });
+        }
+    };
+    let Some(command) = cli.command else { return daemon::run(cli.daemon) };
+    match command {
+        Command::Config(args) => config::run(args),
+    }
+}
+
+/// Prints one line on standard error and gives `code` back, for `return fail(..)`.
+fn fail(code: u8, message: impl Display) -> ExitCode {
+    let _ = writeln!(std::io::stderr(), "error: {}", Escaped(message));
+    ExitCode::from(code)
+}

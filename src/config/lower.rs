@@ -1,0 +1,82 @@
+//! Where the lower master is and how it behaves: the master side of Salt's config.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::{HashType, TlsSettings, Transport};
+
+#[derive(Clone, Debug)]
+pub struct LowerSettings {
+    pub bus: BusAddress,
+    /// `interface` as an address to dial: a wildcard has become loopback, and brackets are gone.
+    pub host: String,
+    pub ret_port: u16,
+    pub transport: Transport,
+    /// The master's own `ssl`. Always `None` with ZeroMQ.
+    pub tls: Option<TlsSettings>,
+    pub cachedir: PathBuf,
+    /// The account that the master runs as. Its key is `<cachedir>/.<user>_key`.
+    pub user: String,
+    /// The hash that names job directories.
+    pub hash_type: HashType,
+    /// `job_cache`: whether returns are stored at all.
+    pub job_cache: bool,
+    /// The returner that stores jobs. Only `local_cache` can be read.
+    pub master_job_cache: String,
+    pub ext_job_cache: Option<String>,
+    /// `None` keeps jobs for ever.
+    pub keep_jobs: Option<Duration>,
+    pub max_event_size: usize,
+    pub order_masters: bool,
+    /// `publisher_acl_blacklist.users`: names, globs or regular expressions.
+    pub blacklisted_users: Vec<String>,
+    /// `publisher_acl_blacklist.modules`, likewise.
+    pub blacklisted_modules: Vec<String>,
+    pub sudo_acl: bool,
+    /// The names that `publisher_acl` has rules for.
+    pub publisher_acl_users: Vec<String>,
+}
+
+impl LowerSettings {
+    /// Salt's defaults, with `root` as `root_dir`.
+    pub fn under(root: &Path) -> Self {
+        Self {
+            bus: BusAddress::Unix(root.join("var/run/salt/master/master_event_pub.ipc")),
+            host: "127.0.0.1".into(),
+            ret_port: 4506,
+            transport: Transport::default(),
+            tls: None,
+            cachedir: root.join("var/cache/salt/master"),
+            user: "root".into(),
+            hash_type: HashType::default(),
+            job_cache: true,
+            master_job_cache: "local_cache".into(),
+            ext_job_cache: None,
+            keep_jobs: Some(Duration::from_secs(86_400)),
+            max_event_size: 1 << 20,
+            order_masters: false,
+            blacklisted_users: Vec::new(),
+            blacklisted_modules: Vec::new(),
+            sudo_acl: false,
+            publisher_acl_users: Vec::new(),
+        }
+    }
+}
+
+/// The publishing end of a master's event bus.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BusAddress {
+    Unix(PathBuf),
+    Tcp(SocketAddr),
+}
+
+impl fmt::Display for BusAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unix(path) => path.display().fmt(f),
+            Self::Tcp(address) => address.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! The account, pid file and log of the daemon.
+
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug)]
+pub struct ProcessSettings {
+    /// The account to run as. `None` stays with the one that started the relay.
+    pub user: Option<String>,
+    pub pidfile: PathBuf,
+    pub log_file: PathBuf,
+    /// The level on standard error.
+    pub log_level: LogLevel,
+    pub log_level_logfile: LogLevel,
+}
+
+impl ProcessSettings {
+    /// Salt's defaults, with `root` as `root_dir`.
+    pub fn under(root: &Path) -> Self {
+        Self {
+            user: None,
+            pidfile: root.join("var/run/salt-syndic.pid"),
+            log_file: root.join("var/log/salt/syndic"),
+            log_level: LogLevel::default(),
+            log_level_logfile: LogLevel::default(),
+        }
+    }
+}
+
+choice! {
+    /// Salt's log levels, the most talkative first.
+    LogLevel {
+        All = "all", Garbage = "garbage", Trace = "trace", Debug = "debug", Profile = "profile", Info = "info",
+        #[default] Warning = "warning", Error = "error", Critical = "critical", Quiet = "quiet",
+    }
+}

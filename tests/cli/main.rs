@@ -1,0 +1,4 @@
+//! Tests that run the built binary and need no Salt. They share one executable, since each costs a link.
+
+mod flags;
+mod support;
