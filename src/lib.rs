@@ -2,3 +2,6 @@
 pub mod cli;
 pub mod config;
 pub mod process;
+
+pub mod salt;
+pub mod status;

@@ -1,0 +1,6 @@
+//! Salt's formats and cryptography. Nothing here has a socket or a clock.
+
+pub mod event;
+pub mod ids;
+pub mod msgpack;
+pub mod time;

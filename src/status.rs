@@ -1,0 +1,178 @@
+//! A snapshot of the relay, without payloads. `/status`, `/metrics`, the page and the heartbeat are views of it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// Raised when a field changes its meaning or goes; new fields may come at any time.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// Upper bounds, in seconds, of the buckets of [`Delay`].
+pub const DELAY_BUCKETS: [f64; 13] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0, 300.0, 3600.0];
+
+/// Counts by a name from a small fixed set. Each name is there from the start, at 0.
+pub type Counts = BTreeMap<String, u64>;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub v: u32,
+    pub id: String,
+    pub version: String,
+    pub uptime_seconds: f64,
+    pub lower: LowerStatus,
+    pub uppers: Vec<UpperStatus>,
+    /// Breaches of the contract, by field.
+    pub violations: Counts,
+    /// Returns that drew a warning, which is no breach.
+    pub warnings: u64,
+    /// Returns in which `repair` filled a field.
+    pub repaired: u64,
+    /// Trimmed returns made whole from the lower job cache.
+    pub restored: u64,
+    pub job_table: JobTableStatus,
+    /// Present with `spool_dir`.
+    pub spool: Option<SpoolStatus>,
+    /// Newest first.
+    pub recent_jobs: Vec<JobStatus>,
+    /// Newest first.
+    pub recent_violations: Vec<ViolationStatus>,
+}
+
+impl Status {
+    /// Whether the lower bus and at least one upper master are connected.
+    pub fn is_ready(&self) -> bool {
+        self.lower.connected && self.uppers.iter().any(|upper| upper.state == LinkState::Connected)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct LowerStatus {
+    /// Whether the bus is being read.
+    pub connected: bool,
+    /// How often the bus was lost.
+    pub gaps: u64,
+    /// Events read from the bus, returns and unreadable ones included.
+    pub read: u64,
+    /// Events that wait for the lower job cache before they are routed.
+    pub waiting: u64,
+    /// Events left out on purpose, by reason. Nothing is lost with them.
+    pub filtered: Counts,
+    /// Events that reached no queue because something was wrong with them, by reason.
+    pub skipped: Counts,
+    /// Jobs that wait for the lower master.
+    pub jobs_held: u64,
+    /// The ids of the relays and syndics heard below the lower master.
+    pub relays: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct UpperStatus {
+    /// As `syndic_master` gives it.
+    pub name: String,
+    pub state: LinkState,
+    /// Why the link is in that state, if it is not connected.
+    pub detail: String,
+    pub state_seconds: f64,
+    /// How often the link became connected.
+    pub connects: u64,
+    pub requests_in_flight: u64,
+    pub queue_bytes: u64,
+    pub queue_max_bytes: u64,
+    /// The age of the oldest item in the queue; 0 when it is empty.
+    pub oldest_seconds: f64,
+    pub returns: Flow,
+    /// All that is not a return, the relay's own events included.
+    pub events: Flow,
+    /// Publications from this master, by what became of them.
+    pub jobs: Counts,
+    pub delay: Delay,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LinkState {
+    #[default]
+    Connecting,
+    /// The upper master has yet to accept our key.
+    Pending,
+    /// The upper master turned us away, or we it.
+    Rejected,
+    Connected,
+}
+
+impl LinkState {
+    pub const ALL: [Self; 4] = [Self::Connecting, Self::Pending, Self::Rejected, Self::Connected];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Connecting => "connecting",
+            Self::Pending => "pending",
+            Self::Rejected => "rejected",
+            Self::Connected => "connected",
+        }
+    }
+}
+
+/// Items of one kind bound for one upper master. `received` is always `delivered + queued + dropped`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Flow {
+    pub received: u64,
+    pub delivered: u64,
+    /// Waiting or in flight.
+    pub queued: u64,
+    pub dropped: Counts,
+    /// Sent again although the upper master may have had them: the possible repeats.
+    pub resent: u64,
+    /// Of those received, the ones rebuilt from the lower job cache.
+    pub rebuilt: u64,
+}
+
+/// The time from reading a return to the upper master's acknowledgement.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Delay {
+    /// How many fell in each of [`DELAY_BUCKETS`] and in no earlier one, then how many fell in none.
+    pub buckets: [u64; DELAY_BUCKETS.len() + 1],
+    pub sum_seconds: f64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobTableStatus {
+    pub jobs: u64,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct SpoolStatus {
+    pub bytes: u64,
+    pub max_bytes: u64,
+    /// Whether the disk refuses writes, so that new items are in memory only.
+    pub degraded: bool,
+    /// Records that were lost to damage.
+    pub damaged: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobStatus {
+    pub jid: String,
+    pub fun: String,
+    /// The upper master that published it; none for a job begun below.
+    pub origin: Option<String>,
+    pub age_seconds: f64,
+    pub expected: u64,
+    pub answered: u64,
+    pub failed: u64,
+    /// How many expected minions have not answered.
+    pub silent: u64,
+    /// The first few of them.
+    pub silent_minions: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ViolationStatus {
+    pub jid: String,
+    pub minion: String,
+    pub field: String,
+    pub cause: String,
+    pub age_seconds: f64,
+}
