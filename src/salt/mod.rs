@@ -3,4 +3,6 @@
 pub mod event;
 pub mod ids;
 pub mod msgpack;
+pub mod publish;
+pub mod request;
 pub mod time;
