@@ -1,6 +1,7 @@
 //! Carries Salt jobs down from upper masters, and whole returns and events up.
 pub mod cli;
 pub mod config;
+pub mod lower;
 pub mod process;
 
 pub mod salt;
