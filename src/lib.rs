@@ -2,6 +2,7 @@
 pub mod cli;
 pub mod config;
 pub mod lower;
+pub mod contract;
 pub mod process;
 
 pub mod salt;
