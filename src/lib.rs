@@ -1,4 +1,5 @@
 //! Carries Salt jobs down from upper masters, and whole returns and events up.
+pub mod admin;
 pub mod cli;
 pub mod config;
 pub mod lower;

@@ -2,9 +2,12 @@
 //!
 //! Each subcommand is a module with an `Args` and a `run(Args) -> ExitCode`.
 
+mod admin_address;
 mod config;
 mod config_dir;
 mod daemon;
+mod health;
+mod status;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -31,6 +34,10 @@ struct Cli {
 enum Command {
     /// Print the settings in force, with the file that each came from
     Config(config::Args),
+    /// Exit 0 if the running relay is ready, and 1 if not
+    Health(health::Args),
+    /// Show the links, backlog, recent jobs and violations of the running relay
+    Status(status::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -44,6 +51,8 @@ pub fn main() -> ExitCode {
     let Some(command) = cli.command else { return daemon::run(cli.daemon) };
     match command {
         Command::Config(args) => config::run(args),
+        Command::Health(args) => health::run(args),
+        Command::Status(args) => status::run(args),
     }
 }
 

@@ -1,0 +1,194 @@
+"use strict";
+// Names come from minions. They reach the document only as text nodes, through `append`.
+
+const POLL_MS = 1000;
+const TREND_SAMPLES = 120;
+const STATE_TONE = { connected: "good", pending: "warn", connecting: "bad", rejected: "bad" };
+
+let previous = null;
+let trend = [];
+
+function el(tag, className, ...children) {
+  const element = document.createElement(tag);
+  element.className = className;
+  element.append(...children);
+  return element;
+}
+
+const show = (id, ...children) => document.getElementById(id).replaceChildren(...children);
+const named = (text, className = "") => el("bdi", className, text);
+const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
+const total = (counts) => sum(Object.values(counts));
+const count = (n) => n.toLocaleString("en-US");
+const flagged = (n, tone) => el("span", n > 0 ? tone : "", count(n));
+const perSecond = (n) => (n === null ? "\u2013" : `${n < 10 ? n.toFixed(1) : count(Math.round(n))}/s`);
+const both = (upper, pick) => pick(upper.returns) + pick(upper.events);
+
+function scaled(value, units) {
+  const [size, unit] = units.findLast(([size]) => value >= size) ?? units[0];
+  return `${size === 1 ? Math.floor(value) : (value / size).toFixed(1)} ${unit}`;
+}
+
+const bytes = (n) => scaled(n, [[1, "B"], [2 ** 10, "KiB"], [2 ** 20, "MiB"], [2 ** 30, "GiB"]]);
+const duration = (s) => scaled(s, [[1, "s"], [60, "min"], [3600, "h"], [86400, "d"]]);
+
+function reasons(counts) {
+  const seen = Object.entries(counts).filter(([, n]) => n > 0);
+  return seen.map(([reason, n]) => `${reason} ${count(n)}`).join(", ");
+}
+
+/** How fast the counter that `pick` reads has grown since the last poll; null at the first. */
+function rate(status, pick) {
+  return previous && (pick(status) - pick(previous)) / (status.uptime_seconds - previous.uptime_seconds);
+}
+
+function node(role, title, ...lines) {
+  return el("div", "node", el("span", "muted", role), el("strong", "", named(title)), ...lines);
+}
+
+function link(tone, above, below) {
+  return el("div", `link ${tone}`, el("span", "", above), el("span", "muted", below));
+}
+
+function drawUpper(status, upper, index) {
+  const tone = STATE_TONE[upper.state];
+  const state = el("span", tone, `${upper.state} for ${duration(upper.state_seconds)}`);
+  const delivered = rate(status, (s) => both(s.uppers[index], (flow) => flow.delivered));
+  const jobs = rate(status, (s) => total(s.uppers[index].jobs));
+  const queued = both(upper, (flow) => flow.queued);
+  return [
+    node("Upper master", upper.name, state, named(upper.detail, "muted")),
+    link(tone, `\u2190 ${perSecond(delivered)}, ${count(queued)} queued`, `jobs ${perSecond(jobs)} \u2192`),
+  ];
+}
+
+function drawTiers(status) {
+  const { lower, spool } = status;
+  const relay = node("This relay", status.id);
+  relay.classList.add("self");
+  if (spool) relay.append(el("span", "muted", `spool ${bytes(spool.bytes)} of ${bytes(spool.max_bytes)}`));
+  if (spool?.degraded) relay.append(el("span", "bad", "the spool cannot be written"));
+  const tone = lower.connected ? "good" : "bad";
+  const bus = el("span", tone, lower.connected ? "connected" : "not connected");
+  const read = rate(status, (s) => s.lower.read);
+  show(
+    "tiers",
+    el("div", "uppers", ...status.uppers.flatMap((upper, index) => drawUpper(status, upper, index))),
+    relay,
+    link(tone, `\u2190 ${perSecond(read)}`, `${count(lower.jobs_held)} jobs held \u2192`),
+    node("Lower master", "Event bus", bus, el("span", "muted", `${count(lower.gaps)} gaps`)),
+    link(tone, "", ""),
+    node("Below", lower.relays.length ? "Minions and relays" : "Minions", ...lower.relays.map((id) => named(id))),
+  );
+}
+
+function sparkline(values) {
+  const [svg, line] = ["svg", "polyline"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
+  const top = Math.max(...values, 1);
+  svg.setAttribute("viewBox", `0 0 ${Math.max(values.length - 1, 1)} 1`);
+  svg.setAttribute("preserveAspectRatio", "none");
+  line.setAttribute("points", values.map((value, x) => `${x},${1 - value / top}`).join(" "));
+  svg.append(line);
+  return svg;
+}
+
+function drawTiles(status) {
+  const overUppers = (s, pick) => sum(s.uppers.map(pick));
+  const returns = rate(status, (s) => overUppers(s, (upper) => upper.returns.delivered));
+  const queued = overUppers(status, (upper) => both(upper, (flow) => flow.queued));
+  const dropped = overUppers(status, (upper) => both(upper, (flow) => total(flow.dropped)));
+  const skipped = total(status.lower.skipped);
+  if (previous) trend = [...trend, { returns, queued }].slice(-TREND_SAMPLES);
+  const tile = (label, value, foot) => el("div", "tile", el("span", "muted", label), el("strong", "", value), foot);
+  const note = (text) => el("small", "", text);
+  show(
+    "tiles",
+    tile("Returns delivered", perSecond(returns), sparkline(trend.map((sample) => sample.returns))),
+    tile("Backlog", count(queued), sparkline(trend.map((sample) => sample.queued))),
+    tile("Dropped or skipped", flagged(dropped + skipped, "bad"), note(reasons(status.lower.skipped))),
+    tile("Violations", flagged(total(status.violations), "warn"), note(reasons(status.violations))),
+  );
+}
+
+/** A column is `[heading, cell]`, or `[heading, cell, "number"]` to align it right. */
+function drawTable(id, rows, columns) {
+  if (!rows.length) return show(id, el("p", "muted", "None."));
+  const head = el("tr", "", ...columns.map(([heading, , style = ""]) => el("th", style, heading)));
+  const line = (row) => el("tr", "", ...columns.map(([, cell, style = ""]) => el("td", style, cell(row))));
+  show(id, el("table", "", el("thead", "", head), el("tbody", "", ...rows.map(line))));
+}
+
+function silentMinions(job) {
+  const more = job.silent - job.silent_minions.length;
+  const ids = job.silent_minions.map((id) => named(id, "minion"));
+  return el("span", "", ...ids, more > 0 ? `and ${count(more)} more` : "");
+}
+
+function drawTables(status) {
+  const flow = (heading, field, tone = "") => [heading, (u) => flagged(both(u, (f) => f[field]), tone), "number"];
+  const dropped = (u) => ["returns", "events"].filter((kind) => total(u[kind].dropped) > 0);
+  const age = ["Age", (row) => duration(row.age_seconds), "number"];
+  drawTable("queues", status.uppers, [
+    ["Upper master", (u) => named(u.name)],
+    flow("Received", "received"),
+    flow("Delivered", "delivered"),
+    flow("Queued", "queued"),
+    ["Size", (u) => `${bytes(u.queue_bytes)} of ${bytes(u.queue_max_bytes)}`, "number"],
+    ["Oldest", (u) => duration(u.oldest_seconds), "number"],
+    flow("Resent", "resent", "warn"),
+    flow("Rebuilt", "rebuilt"),
+    ["Dropped", (u) => dropped(u).map((kind) => `${kind}: ${reasons(u[kind].dropped)}`).join("; ") || "none"],
+  ]);
+  drawTable("jobs", status.recent_jobs, [
+    ["Job", (job) => job.jid],
+    ["Function", (job) => named(job.fun)],
+    ["From", (job) => named(job.origin ?? "below")],
+    age,
+    ["Expected", (job) => count(job.expected), "number"],
+    ["Answered", (job) => count(job.answered), "number"],
+    ["Failed", (job) => flagged(job.failed, "bad"), "number"],
+    ["Silent", (job) => flagged(job.silent, "warn"), "number"],
+    ["Who is silent", silentMinions],
+  ]);
+  drawTable("violations", status.recent_violations, [
+    ["Job", (v) => named(v.jid)],
+    ["Minion", (v) => named(v.minion, "minion")],
+    ["Field", (v) => v.field],
+    ["Cause", (v) => v.cause],
+    age,
+  ]);
+}
+
+function setVerdict(tone, text, stale) {
+  show("verdict", text);
+  document.getElementById("verdict").className = `pill ${tone}`;
+  document.querySelector("main").classList.toggle("stale", stale);
+}
+
+function draw(status) {
+  const restarted = previous && status.uptime_seconds <= previous.uptime_seconds;
+  if (restarted || previous?.uppers.length !== status.uppers.length) previous = null;
+  const connected = status.uppers.filter((upper) => upper.state === "connected").length;
+  if (!status.lower.connected || connected === 0) setVerdict("bad", "Not ready", false);
+  else if (connected < status.uppers.length) setVerdict("warn", "Ready, with a link down", false);
+  else setVerdict("good", "Ready", false);
+  document.title = `${status.id} \u00b7 syndic-relay`;
+  show("about", `version ${status.version}, up ${duration(status.uptime_seconds)}`);
+  drawTiers(status);
+  drawTiles(status);
+  // Redrawing would take away a jid that is being copied.
+  if (document.getSelection().isCollapsed) drawTables(status);
+  previous = status;
+}
+
+async function poll() {
+  const status = await fetch("status", { signal: AbortSignal.timeout(30000) })
+    .then((response) => (response.ok ? response.json() : null))
+    .catch(() => null);
+  setTimeout(poll, POLL_MS);
+  if (status) return draw(status);
+  previous = null;
+  setVerdict("bad", "The relay does not answer", true);
+}
+
+poll();

@@ -1,0 +1,70 @@
+//! The routes. Each takes GET and HEAD.
+//!
+//! - `/healthz`: 200 while the relay's event loop turns.
+//! - `/readyz`: 503 unless the lower bus and an upper master are connected.
+//! - `/status`: the snapshot as JSON.
+//! - `/metrics`: the same for Prometheus.
+//! - `/`: a page that polls `/status`.
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::header::{self, HeaderValue};
+use hyper::{Method, Response, StatusCode};
+
+use super::{metrics, page};
+use crate::status::Status;
+
+type Reply = Response<Full<Bytes>>;
+
+pub fn respond(method: &Method, path: &str, status: &dyn Fn() -> Status) -> Reply {
+    if method != Method::GET && method != Method::HEAD {
+        let mut reply = text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are allowed\n");
+        reply.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
+        return reply;
+    }
+    match path {
+        "/healthz" => text(StatusCode::OK, "ok\n"),
+        "/readyz" => readiness(&status()),
+        "/status" => encoded("application/json", serde_json::to_string(&status()).ok()),
+        "/metrics" => encoded(metrics::CONTENT_TYPE, metrics::encode(status()).ok()),
+        "/" => {
+            let mut reply = reply(StatusCode::OK, "text/html; charset=utf-8", page::HTML.as_str());
+            let policy = HeaderValue::from_static(page::POLICY.as_str());
+            reply.headers_mut().insert(header::CONTENT_SECURITY_POLICY, policy);
+            reply
+        }
+        _ => text(StatusCode::NOT_FOUND, "not found: try /, /healthz, /readyz, /status or /metrics\n"),
+    }
+}
+
+fn readiness(status: &Status) -> Reply {
+    match (status.is_ready(), status.lower.connected) {
+        (true, _) => text(StatusCode::OK, "ready\n"),
+        (false, true) => text(StatusCode::SERVICE_UNAVAILABLE, "no upper master is connected\n"),
+        (false, false) => text(StatusCode::SERVICE_UNAVAILABLE, "the lower bus is not connected\n"),
+    }
+}
+
+fn encoded(content_type: &'static str, body: Option<String>) -> Reply {
+    match body {
+        Some(body) => reply(StatusCode::OK, content_type, body),
+        None => text(StatusCode::INTERNAL_SERVER_ERROR, "the status could not be encoded\n"),
+    }
+}
+
+fn text(code: StatusCode, body: &'static str) -> Reply {
+    reply(code, "text/plain; charset=utf-8", body)
+}
+
+fn reply(code: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
+    let mut reply = Response::new(Full::new(body.into()));
+    *reply.status_mut() = code;
+    for (name, value) in [
+        (header::CONTENT_TYPE, content_type),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ] {
+        reply.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    reply
+}

@@ -1,0 +1,164 @@
+//! The snapshot as text for a terminal, with what the page shows.
+
+use crate::process::Escaped;
+use crate::status::{Counts, Flow, JobStatus, Status, UpperStatus};
+
+/// `earlier` is a snapshot of the same process, from which rates are worked out.
+pub fn render(status: &Status, earlier: Option<&Status>) -> String {
+    let view = View { status, earlier: earlier.filter(|e| e.uptime_seconds < status.uptime_seconds) };
+    [view.summary(), view.links(), view.flows(), view.jobs(), view.violations()].join("\n")
+}
+
+struct View<'a> {
+    status: &'a Status,
+    earlier: Option<&'a Status>,
+}
+
+impl View<'_> {
+    fn rate(&self, counter: impl Fn(&Status) -> Option<u64>) -> String {
+        let rate = self.earlier.and_then(|earlier| {
+            let growth = counter(self.status)?.checked_sub(counter(earlier)?)?;
+            Some(growth as f64 / (self.status.uptime_seconds - earlier.uptime_seconds))
+        });
+        rate.map_or("-".into(), |rate| format!("{rate:.1}/s"))
+    }
+
+    fn summary(&self) -> String {
+        let Status { id, version, lower, spool, .. } = self.status;
+        let ready = if self.status.is_ready() { "ready" } else { "NOT READY" };
+        let bus = if lower.connected { "connected" } else { "NOT CONNECTED" };
+        let read = format!("{} events read ({})", lower.read, self.rate(|s| Some(s.lower.read)));
+        let up = duration(self.status.uptime_seconds);
+        let mut rows = vec![
+            ["Relay".into(), format!("{id}: {ready}, version {version}, up {up}")],
+            [
+                "Lower bus".into(),
+                format!("{bus}, {read}, {} gaps, {} jobs held", lower.gaps, lower.jobs_held),
+            ],
+            ["Skipped".into(), reasons(&lower.skipped)],
+            ["Violations".into(), reasons(&self.status.violations)],
+        ];
+        if !lower.relays.is_empty() {
+            rows.push(["Relays below".into(), lower.relays.join(", ")]);
+        }
+        if let Some(spool) = spool {
+            let (used, limit) = (size(spool.bytes), size(spool.max_bytes));
+            let fault = if spool.degraded { ", CANNOT BE WRITTEN" } else { "" };
+            rows.push(["Spool".into(), format!("{used} of {limit}, {} damaged{fault}", spool.damaged)]);
+        }
+        columns(rows)
+    }
+
+    fn links(&self) -> String {
+        let rows = self.status.uppers.iter().map(|upper| {
+            [
+                upper.name.clone(),
+                format!("{} for {}", upper.state.name(), duration(upper.state_seconds)),
+                format!("{} of {}", size(upper.queue_bytes), size(upper.queue_max_bytes)),
+                duration(upper.oldest_seconds),
+                reasons(&upper.jobs),
+                upper.detail.clone(),
+            ]
+        });
+        table("", ["UPPER MASTER", "LINK", "QUEUE", "OLDEST", "JOBS", ""], rows)
+    }
+
+    fn flows(&self) -> String {
+        let row = |index: usize, kind: &str, pick: fn(&UpperStatus) -> &Flow| {
+            let upper = &self.status.uppers[index];
+            let flow = pick(upper);
+            [
+                format!("{kind} to {}", upper.name),
+                self.rate(|status| Some(pick(status.uppers.get(index)?).delivered)),
+                flow.received.to_string(),
+                flow.delivered.to_string(),
+                flow.queued.to_string(),
+                flow.resent.to_string(),
+                flow.rebuilt.to_string(),
+                reasons(&flow.dropped),
+            ]
+        };
+        let rows = (0..self.status.uppers.len())
+            .flat_map(|index| [row(index, "returns", |u| &u.returns), row(index, "events", |u| &u.events)]);
+        table("", ["FLOW", "RATE", "RECEIVED", "DELIVERED", "QUEUED", "RESENT", "REBUILT", "DROPPED"], rows)
+    }
+
+    fn jobs(&self) -> String {
+        let rows = self.status.recent_jobs.iter().map(|job| {
+            [
+                job.jid.clone(),
+                job.fun.clone(),
+                job.origin.clone().unwrap_or("below".into()),
+                duration(job.age_seconds),
+                job.expected.to_string(),
+                job.answered.to_string(),
+                job.failed.to_string(),
+                silent(job),
+            ]
+        });
+        let heads = ["JOB", "FUNCTION", "FROM", "AGE", "EXPECTED", "ANSWERED", "FAILED", "SILENT"];
+        table("No recent jobs.\n", heads, rows)
+    }
+
+    fn violations(&self) -> String {
+        let rows = self.status.recent_violations.iter();
+        let rows = rows.map(|v| {
+            [v.jid.clone(), v.minion.clone(), v.field.clone(), v.cause.clone(), duration(v.age_seconds)]
+        });
+        table("No recent violations.\n", ["VIOLATION IN JOB", "MINION", "FIELD", "CAUSE", "AGE"], rows)
+    }
+}
+
+fn silent(job: &JobStatus) -> String {
+    let named = job.silent_minions.join(", ");
+    match job.silent.saturating_sub(job.silent_minions.len() as u64) {
+        _ if named.is_empty() => job.silent.to_string(),
+        0 => format!("{}: {named}", job.silent),
+        more => format!("{}: {named} and {more} more", job.silent),
+    }
+}
+
+fn reasons(counts: &Counts) -> String {
+    let seen: Vec<_> =
+        counts.iter().filter(|(_, n)| **n > 0).map(|(name, n)| format!("{name} {n}")).collect();
+    if seen.is_empty() { "none".into() } else { seen.join(", ") }
+}
+
+fn size(bytes: u64) -> String {
+    scaled(bytes as f64, "B", [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")])
+}
+
+fn duration(seconds: f64) -> String {
+    scaled(seconds, "s", [(86_400, "d"), (3600, "h"), (60, "min")])
+}
+
+fn scaled(value: f64, base_unit: &str, larger_units: [(u32, &str); 3]) -> String {
+    match larger_units.into_iter().find(|(size, _)| value >= f64::from(*size)) {
+        Some((size, unit)) => format!("{:.1} {unit}", value / f64::from(size)),
+        None => format!("{} {base_unit}", value.floor()),
+    }
+}
+
+fn table<const N: usize>(
+    if_empty: &str,
+    heads: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let rows: Vec<_> = [heads.map(String::from)].into_iter().chain(rows).collect();
+    if rows.len() == 1 { if_empty.into() } else { columns(rows) }
+}
+
+/// Aligns the cells. All text passes here, so this is where it is made safe for a terminal.
+fn columns<const N: usize>(rows: Vec<[String; N]>) -> String {
+    /// A longer cell pushes the rest of its own row along instead of widening every row.
+    const MAX_WIDTH: usize = 48;
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| Escaped(cell).to_string())).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(MAX_WIDTH)
+    });
+    let line = |row: &[String; N]| {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        format!("{}\n", cells.trim_end())
+    };
+    rows.iter().map(line).collect()
+}
