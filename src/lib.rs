@@ -7,4 +7,5 @@ pub mod contract;
 pub mod process;
 
 pub mod salt;
+pub mod spool;
 pub mod status;

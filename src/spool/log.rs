@@ -1,0 +1,189 @@
+//! The segments in `spool_dir`. Every call blocks.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use super::record::{Entry, Lane};
+use super::segment::{EXTENSION, REMOVAL_BYTES, Segment, UNFINISHED};
+
+/// A segment is closed at this size, or at a sixteenth of the cap. Opening the log holds one in memory.
+const SEGMENT_BYTES: u64 = 4 << 20;
+
+pub struct Log {
+    dir: PathBuf,
+    /// The open folder, which holds the lock.
+    folder: File,
+    max_bytes: u64,
+    segments: BTreeMap<u32, Segment>,
+    next_number: u32,
+    /// The segments that take new items, and new ledger keys and marks. Kept apart, a delivered backlog leaves
+    /// nothing live in its files, which can then go even from a full disk.
+    current: [Option<u32>; 2],
+    damaged: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RecordId {
+    segment: u32,
+    index: u32,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("another relay is using it")]
+    InUse,
+    #[error("{0} was written by another release of the relay, and this one reads only .{EXTENSION} files")]
+    OtherVersion(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    #[error("it has reached spool_max_bytes")]
+    AtCap,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Log {
+    /// Makes the folder if need be, locks it, and hands each live entry to `found`, oldest first.
+    pub fn open(
+        dir: &Path,
+        max_bytes: u64,
+        mut found: impl FnMut(RecordId, Entry),
+    ) -> Result<Self, OpenError> {
+        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        let folder = File::open(dir)?;
+        folder.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => OpenError::InUse,
+            TryLockError::Error(error) => error.into(),
+        })?;
+        let mut segments = BTreeMap::new();
+        for file in fs::read_dir(dir)? {
+            let name = file?.file_name().to_string_lossy().into_owned();
+            match Segment::parse_name(&name) {
+                Some((number, salt, EXTENSION)) => {
+                    drop(segments.insert(number, Segment::new(dir, number, salt)))
+                }
+                Some((.., UNFINISHED)) => fs::remove_file(dir.join(&name))?,
+                Some((.., extension)) if is_version(extension) => return Err(OpenError::OtherVersion(name)),
+                _ => {}
+            }
+        }
+        let mut damaged = 0;
+        for (&number, segment) in &mut segments {
+            let in_segment =
+                segment.load(|index, entry| found(RecordId { segment: number, index }, entry))?;
+            damaged += in_segment;
+            if in_segment > 0 {
+                // Only so that the damage is not reported again; a full disk must not stop the start.
+                let _ = segment.compact();
+            }
+        }
+        let next_number = segments.last_key_value().map_or(0, |(last, _)| last.wrapping_add(1));
+        Ok(Self { dir: dir.into(), folder, max_bytes, segments, next_number, current: [None; 2], damaged })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.segments.values().map(|segment| segment.bytes).sum()
+    }
+
+    /// How many records were lost to damage when the log was opened.
+    pub fn damaged(&self) -> u64 {
+        self.damaged
+    }
+
+    /// Removes records. What the disk does not take now is tried again at the next call.
+    pub fn remove(&mut self, ids: &[RecordId]) -> io::Result<()> {
+        for id in ids {
+            if let Some(segment) = self.segments.get_mut(&id.segment) {
+                segment.remove(id.index);
+            }
+        }
+        // Deletions go first, since they make room for the rest.
+        self.segments.retain(|_, segment| segment.live_records > 0 || segment.delete().is_err());
+        self.segments.values_mut().map(Segment::save_removals).fold(Ok(()), Result::and)
+    }
+
+    /// Writes `entries` durably and in order until one fails, adding the id of each to `ids`.
+    pub fn append(&mut self, mut entries: &[Entry], ids: &mut Vec<RecordId>) -> Result<(), WriteError> {
+        while let Some(first) = entries.first() {
+            let mut room = self.make_room(cost(first))?;
+            let (number, limit) = (self.current_for(first)?, self.segment_bytes());
+            let segment = self.segments.get_mut(&number).expect("the current segment is listed");
+            room = room.min(limit.saturating_sub(segment.bytes)).max(cost(first));
+            let fits = |entry: &&Entry| {
+                class(entry) == class(first)
+                    && room.checked_sub(cost(entry)).map(|left| room = left).is_some()
+            };
+            let run;
+            (run, entries) = entries.split_at(entries.iter().take_while(fits).count());
+            let is_new = segment.bytes == 0;
+            let start = segment.append(run).inspect_err(|_| self.current[class(first)] = None)?;
+            ids.extend((start..).take(run.len()).map(|index| RecordId { segment: number, index }));
+            if is_new {
+                self.folder.sync_all()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn current_for(&mut self, entry: &Entry) -> io::Result<u32> {
+        let has_room =
+            |number: &u32| self.segments.get(number).is_some_and(|s| s.bytes < self.segment_bytes());
+        if let Some(number) = self.current[class(entry)].filter(has_room) {
+            return Ok(number);
+        }
+        let (number, mut salt) = (self.next_number, [0; 4]);
+        openssl::rand::rand_bytes(&mut salt)?;
+        self.next_number = number.wrapping_add(1);
+        self.segments.insert(number, Segment::new(&self.dir, number, u32::from_le_bytes(salt)));
+        self.current[class(entry)] = Some(number);
+        Ok(number)
+    }
+
+    /// Compacts until `needed` bytes fit under the cap, and gives how many do.
+    fn make_room(&mut self, needed: u64) -> Result<u64, WriteError> {
+        loop {
+            let free =
+                self.max_bytes.saturating_sub(self.segments.values().map(Segment::reserved_bytes).sum());
+            // One segment's worth stays free for the copy that compaction makes.
+            let room = free.saturating_sub(self.segment_bytes());
+            if room >= needed {
+                return Ok(room);
+            }
+            let dead = |segment: &Segment| segment.bytes.saturating_sub(segment.live_bytes);
+            let candidates = self.segments.values_mut();
+            let worthwhile =
+                candidates.filter(|segment| dead(segment) > segment.bytes / 4 && segment.live_bytes <= free);
+            worthwhile.max_by_key(|segment| dead(segment)).ok_or(WriteError::AtCap)?.compact()?;
+        }
+    }
+
+    fn segment_bytes(&self) -> u64 {
+        SEGMENT_BYTES.min(self.max_bytes / 16)
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        // Closing is not enough while a child process that is being started shares the descriptor.
+        let _ = self.folder.unlock();
+    }
+}
+
+fn is_version(extension: &str) -> bool {
+    extension.strip_prefix('v').is_some_and(|number| number.parse::<u32>().is_ok())
+}
+
+fn cost(entry: &Entry) -> u64 {
+    entry.size() + REMOVAL_BYTES
+}
+
+fn class(entry: &Entry) -> usize {
+    usize::from(!matches!(entry.lane, Lane::Queue(_)))
+}

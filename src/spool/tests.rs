@@ -1,0 +1,288 @@
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
+
+use super::*;
+use crate::salt::msgpack::testing::seeded;
+
+const UPPERS: [&str; 2] = ["a", "b.example:4506"];
+const QUEUE: Lane<u32> = Lane::Queue(0);
+
+type Stored = Vec<(Lane<u32>, Vec<u8>)>;
+
+/// A spool with its log. Entries found on disk are numbered from 0, in the order of `found`.
+struct Opened {
+    spool: Spool,
+    log: Log,
+    found: Stored,
+}
+
+impl Opened {
+    fn at(dir: &Path, max_bytes: u64) -> Self {
+        let (mut spool, mut found) = (Spool::new(UPPERS.map(String::from)), Vec::new());
+        let log = Log::open(dir, max_bytes, |record, entry| {
+            let lane = match entry.lane {
+                Lane::Queue(name) => {
+                    Lane::Queue(UPPERS.iter().position(|upper| *upper == name).unwrap() as u32)
+                }
+                Lane::Ledger => Lane::Ledger,
+                Lane::Mark => Lane::Mark,
+            };
+            spool.adopt(lane, found.len() as u64, record);
+            found.push((lane, entry.payload.to_vec()));
+        });
+        Self { spool, log: log.unwrap(), found }
+    }
+
+    fn flush(&mut self) -> Result<(), WriteError> {
+        while let Some(group) = self.spool.take_group() {
+            self.spool.on_written(group.write(&mut self.log))?;
+        }
+        Ok(())
+    }
+}
+
+fn files(dir: &Path) -> Vec<PathBuf> {
+    fs::read_dir(dir).unwrap().map(|file| file.unwrap().path()).collect()
+}
+
+fn disk_use(dir: &Path) -> u64 {
+    files(dir).iter().map(|file| file.metadata().unwrap().len()).sum()
+}
+
+fn item(payload: &[u8]) -> Entry<'_> {
+    Entry { lane: Lane::Queue("a"), payload }
+}
+
+fn segment_of(payloads: &[&[u8]], salt: u32) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    (0..).zip(payloads).for_each(|(index, payload)| item(payload).write(index, salt, &mut bytes));
+    bytes
+}
+
+fn indices(bytes: &[u8], salt: u32) -> (Vec<u32>, u64) {
+    let contents = record::read(bytes, salt);
+    (contents.entries.iter().map(|(index, _)| *index).collect(), contents.damaged)
+}
+
+#[test]
+fn a_flipped_bit_anywhere_costs_that_record_only() {
+    let whole = segment_of(&[b"one", b"two", b"six"], 7);
+    for bit in 0..whole.len() * 8 {
+        let mut bytes = whole.clone();
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        let hit = (bit / 8 / (whole.len() / 3)) as u32;
+        assert_eq!(indices(&bytes, 7), ((0..3).filter(|index| *index != hit).collect(), 1), "bit {bit}");
+    }
+}
+
+#[test]
+fn a_torn_record_costs_neither_those_before_it_nor_those_written_later() {
+    let whole = segment_of(&[b"one", b"two", &[0; 90]], 7);
+    for cut in segment_of(&[b"one", b"two"], 7).len() + 1..whole.len() {
+        let mut bytes = whole[..cut].to_vec();
+        assert_eq!(indices(&bytes, 7), (vec![0, 1], 1));
+        record::write_removal(&[0..=0], 7, &mut bytes);
+        assert_eq!(indices(&bytes, 7), (vec![1], 1));
+    }
+}
+
+#[test]
+fn a_record_inside_the_payload_of_a_damaged_one_is_not_believed() {
+    let mut bytes = segment_of(&[&segment_of(&[b"forged"], 0)], 7);
+    bytes[0] = 0;
+    assert_eq!(indices(&bytes, 7), (vec![], 1));
+}
+
+#[test]
+fn a_version_1_spool_opens() {
+    let dir = tempfile::tempdir().unwrap();
+    let segment = concat!(
+        "5352f10101000000000a000000dc59dce02b03fc1c01006172656d6f766564",
+        "5352f1010101000000140000004cb7e025933fa9680e00622e6578616d706c653a343530366b657074",
+        "5352f101020200000004000000d0bc569673ea72c56b657973",
+        "5352f1010303000000040000004d0aac448d7e368b6d61726b",
+        "5352f101040000000008000000ebb489f8e905905b0000000000000000",
+    );
+    fs::write(dir.path().join("00000003-5a175a17.v1"), hex::decode(segment).unwrap()).unwrap();
+    let opened = Opened::at(dir.path(), 1 << 20);
+    let expected = [(Lane::Queue(1), "kept"), (Lane::Ledger, "keys"), (Lane::Mark, "mark")];
+    assert_eq!(opened.found, expected.map(|(lane, payload)| (lane, payload.into())));
+    assert_eq!(opened.log.damaged(), 0);
+}
+
+#[test]
+fn a_later_version_is_refused_and_left_alone() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("00000000-00000000.v2"), "future").unwrap();
+    assert!(matches!(Log::open(dir.path(), 1 << 20, |_, _| {}), Err(OpenError::OtherVersion(_))));
+    assert_eq!(disk_use(dir.path()), 6);
+}
+
+#[test]
+fn the_spool_is_private_and_has_one_user() {
+    let parent = tempfile::tempdir().unwrap();
+    let dir = parent.path().join("spool");
+    let mut opened = Opened::at(&dir, 1 << 20);
+    opened.spool.put(QUEUE, 0, "secret".into());
+    opened.flush().unwrap();
+    let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!((mode(&dir), mode(&files(&dir)[0])), (0o700, 0o600));
+    assert!(matches!(Log::open(&dir, 1 << 20, |_, _| {}), Err(OpenError::InUse)));
+}
+
+#[test]
+fn an_item_delivered_before_its_group_is_taken_costs_no_write() {
+    let mut spool = Spool::new(UPPERS.map(String::from));
+    spool.put(QUEUE, 0, "quick".into());
+    spool.remove(QUEUE, 0);
+    assert!(spool.take_group().is_none());
+}
+
+#[test]
+fn no_mark_passes_an_item_that_the_log_refused() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut opened = Opened::at(dir.path(), 4096);
+    opened.spool.put(Lane::Mark, 0, "mark".into());
+    opened.spool.put(QUEUE, 0, vec![0; 5000].into());
+    assert!(matches!(opened.flush(), Err(WriteError::AtCap)));
+    assert_eq!((opened.spool.unwritten_items(), opened.spool.holds_mark(), opened.log.bytes()), (1, true, 0));
+
+    opened.spool.remove(QUEUE, 0);
+    opened.flush().unwrap();
+    assert!(!opened.spool.holds_mark());
+}
+
+#[test]
+fn what_a_failing_disk_refused_is_written_once_it_works() {
+    let parent = tempfile::tempdir().unwrap();
+    let (dir, away) = (parent.path().join("spool"), parent.path().join("away"));
+    let mut opened = Opened::at(&dir, 1 << 20);
+    opened.spool.put(QUEUE, 0, "delivered".into());
+    opened.spool.put(QUEUE, 1, "before".into());
+    opened.flush().unwrap();
+
+    fs::rename(&dir, &away).unwrap();
+    opened.spool.remove(QUEUE, 0);
+    opened.spool.put(QUEUE, 2, "during".into());
+    assert!(matches!(opened.flush(), Err(WriteError::Io(_))));
+    fs::rename(&away, &dir).unwrap();
+    opened.flush().unwrap();
+
+    drop(opened);
+    assert_eq!(Opened::at(&dir, 1 << 20).found, [(QUEUE, "before".into()), (QUEUE, "during".into())]);
+}
+
+#[test]
+fn a_few_old_items_do_not_hold_the_space_of_the_many_that_left() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut opened = Opened::at(dir.path(), 64 << 10);
+    for round in 0..40 {
+        opened.spool.put(Lane::Queue(1), round, "stays".into());
+        opened.spool.put(QUEUE, round, vec![0; 3000].into());
+        opened.flush().unwrap();
+        opened.spool.remove(QUEUE, round);
+    }
+    opened.flush().unwrap();
+    drop(opened);
+    assert_eq!(Opened::at(dir.path(), 64 << 10).found, vec![(Lane::Queue(1), "stays".into()); 40]);
+}
+
+#[test]
+fn the_last_two_marks_are_kept() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut opened = Opened::at(dir.path(), 1 << 20);
+    for number in 0..4 {
+        opened.spool.put(Lane::Mark, number, vec![number as u8].into());
+        opened.flush().unwrap();
+    }
+    drop(opened);
+    assert_eq!(Opened::at(dir.path(), 1 << 20).found, [(Lane::Mark, vec![2]), (Lane::Mark, vec![3])]);
+}
+
+#[derive(Debug, Clone)]
+enum Step {
+    Put {
+        upper: u32,
+        size: usize,
+    },
+    Remove(Index),
+    /// Takes a group, or lets the disk finish the one that was taken.
+    Disk,
+    Crash,
+    Stop,
+}
+
+fn steps() -> impl Strategy<Value = Vec<Step>> {
+    let step = prop_oneof![
+        12 => (0..2u32, 8..900usize).prop_map(|(upper, size)| Step::Put { upper, size }),
+        7 => any::<Index>().prop_map(Step::Remove),
+        7 => Just(Step::Disk),
+        1 => prop_oneof![Just(Step::Crash), Just(Step::Stop)],
+    ];
+    vec(step, 0..120)
+}
+
+proptest! {
+    #![proptest_config(seeded(48))]
+
+    /// The model is two lists: what is queued now, and what was queued when the last whole group was taken.
+    #[test]
+    fn the_spool_agrees_with_a_list(steps in steps(), max_bytes in 4096..32_768u64) {
+        let dir = tempfile::tempdir().unwrap();
+        let mut opened = Opened::at(dir.path(), max_bytes);
+        let mut queued: BTreeMap<u64, (Lane<u32>, Vec<u8>)> = BTreeMap::new();
+        let (mut durable, mut maybe): (Stored, Stored) = Default::default();
+        let mut taken: Option<(Group, Stored)> = None;
+        for (number, step) in (1000u64..).zip(steps.into_iter().chain([Step::Stop])) {
+            match step {
+                Step::Put { upper, size } => {
+                    let payload: Vec<_> = number.to_be_bytes().into_iter().cycle().take(size).collect();
+                    opened.spool.put(Lane::Queue(upper), number, payload.clone().into());
+                    queued.insert(number, (Lane::Queue(upper), payload));
+                }
+                Step::Remove(which) if !queued.is_empty() => {
+                    let number = *queued.keys().nth(which.index(queued.len())).unwrap();
+                    opened.spool.remove(queued.remove(&number).unwrap().0, number);
+                }
+                Step::Remove(_) => {}
+                Step::Disk | Step::Crash | Step::Stop => {
+                    let rounds = match step { Step::Disk => 1, Step::Stop => 5, _ => 0 };
+                    for _ in 0..rounds {
+                        let Some((group, then)) = taken.take() else {
+                            taken = opened.spool.take_group().map(|group| (group, queued.values().cloned().collect()));
+                            continue;
+                        };
+                        match opened.spool.on_written(group.write(&mut opened.log)) {
+                            Ok(()) => durable = then.clone(),
+                            Err(_) => durable.retain(|entry| then.contains(entry)),
+                        }
+                        maybe = then;
+                    }
+                }
+            }
+            prop_assert!(disk_use(dir.path()) <= max_bytes);
+            prop_assert_eq!(disk_use(dir.path()), opened.log.bytes());
+            if matches!(step, Step::Crash | Step::Stop) {
+                if matches!(step, Step::Stop) && opened.spool.unwritten_items() == 0 {
+                    prop_assert_eq!(&durable, &queued.values().cloned().collect::<Stored>());
+                }
+                drop(opened);
+                (opened, taken) = (Opened::at(dir.path(), max_bytes), None);
+                prop_assert_eq!(opened.log.damaged(), 0);
+                prop_assert!(durable.iter().all(|entry| opened.found.contains(entry)), "an item was lost");
+                prop_assert!(opened.found.iter().all(|entry| maybe.contains(entry)), "an item came back");
+                for lane in [Lane::Queue(0), Lane::Queue(1)] {
+                    let payloads = opened.found.iter().filter(|entry| entry.0 == lane).map(|entry| &entry.1);
+                    prop_assert!(payloads.is_sorted_by(|earlier, later| earlier < later));
+                }
+                queued = (0..).zip(opened.found.clone()).collect();
+                (durable, maybe) = (opened.found.clone(), opened.found.clone());
+            }
+        }
+    }
+}
