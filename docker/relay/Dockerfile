@@ -1,0 +1,22 @@
+# The relay and the libraries it links, with no shell or package manager.
+# From the repository's root: docker build -f docker/relay/Dockerfile -t syndic-relay .
+ARG RUST_IMAGE=rust:1.95-bookworm
+FROM ${RUST_IMAGE} AS build
+WORKDIR /src
+COPY . .
+# A context that already holds `rootfs` (see make-rootfs) is not compiled.
+RUN if [ ! -d rootfs ]; then \
+      cargo build --release --locked \
+      && docker/relay/make-rootfs target/release/syndic-relay rootfs \
+      && rm -rf target; \
+    fi \
+ && cd rootfs \
+ && install -d -o 10001 -g 10001 etc/salt/pki run/salt var/log/salt \
+ && install -d -o 10001 -g 10001 -m 700 var/spool/syndic-relay
+
+FROM scratch
+COPY --from=build /src/rootfs /
+USER 10001:10001
+# Needs `admin_listen` in the master's config.
+HEALTHCHECK --interval=5s --timeout=15s --start-period=2m CMD ["/usr/bin/syndic-relay", "health"]
+ENTRYPOINT ["/usr/bin/syndic-relay"]

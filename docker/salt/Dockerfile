@@ -1,0 +1,16 @@
+# Unmodified Salt, for the masters, the minions and the stock syndic of the example topologies.
+ARG PYTHON_IMAGE=python:3.11-slim-bookworm
+FROM ${PYTHON_IMAGE}
+
+ARG SALT_VERSION=3006.29
+ENV PATH=/opt/salt/bin:$PATH
+# The uid is the relay image's too: the relay reads this user's socket, key and job cache.
+RUN python3 -m venv /opt/salt \
+ && pip install --no-cache-dir --disable-pip-version-check "salt==${SALT_VERSION}" \
+ && useradd --uid 10001 --user-group --create-home salt \
+ && install -d -o salt -g salt /etc/salt /etc/salt/pki /run/salt /var/cache/salt /var/log/salt
+COPY start /usr/local/bin/start
+
+USER 10001:10001
+ENTRYPOINT ["start"]
+CMD ["salt-master"]
