@@ -1,0 +1,62 @@
+"""Fixtures and hooks for every test on real Salt. docs/testing.md explains them."""
+
+import os
+
+import pytest
+
+from harness import PAIRS, Lab, build_site
+from harness.sharing import LABS, current, group_of, shared
+
+
+@pytest.fixture
+def lab(request):
+    """An empty lab, for one test."""
+    if not group_of(request.node):
+        current.close()
+    with Lab() as lab:
+        request.node.stash.setdefault(LABS, []).append(lab)
+        yield lab
+
+
+@shared
+def site(lab, releases=PAIRS[0]):
+    """Two masters, the relay and a minion on each master. `on_pairs` picks the releases."""
+    return build_site(lab, releases)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="also run the tests marked long")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    left_out = set() if config.getoption("--long") else {"long"}
+    if os.geteuid() != 0:
+        left_out.add("root")
+    unwanted = [item for item in items if any(map(item.get_closest_marker, left_out))]
+    config.hook.pytest_deselected(items=unwanted)
+    items[:] = sorted(
+        (item for item in items if item not in unwanted), key=lambda item: group_of(item) or "~"
+    )
+    for item in items:
+        if group := group_of(item):
+            item.add_marker(pytest.mark.xdist_group(group))
+
+
+def pytest_report_header():
+    if os.geteuid() != 0:
+        return "not root: the tests that switch users are left out"
+    return None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed:
+        for lab in item.stash.get(LABS, []):
+            report.sections.append((f"logs in {lab.root}", lab.log_tails()))
+    return report
+
+
+def pytest_sessionfinish():
+    current.close()

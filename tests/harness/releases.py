@@ -1,0 +1,38 @@
+"""The Salt releases under test, and where their programs and the relay's are."""
+
+import os
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+
+V3006, V3007, V3008 = RELEASES = ("3006.29", "3007.16", "3008.4")
+#: Releases with sign-in version 2.
+OLD_RELEASES = ("3006.9", "3007.1")
+#: (upper, lower) releases of the shared sites.
+PAIRS = ((V3006, V3006), (V3007, V3007), (V3008, V3008), (V3008, V3006), (V3006, V3008))
+
+
+def cache_dir() -> Path:
+    """Where scripts/setup keeps the virtualenvs. scripts/env.sh has the same rule."""
+    if chosen := os.environ.get("SYNDIC_RELAY_CACHE"):
+        return Path(chosen)
+    if os.geteuid() == 0:
+        return Path("/var/cache/syndic-relay-tests")
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "syndic-relay-tests"
+
+
+def salt_program(release: str, name: str) -> Path:
+    """A program of one release's virtualenv, such as `salt-master` or `python`."""
+    path = cache_dir() / f"salt-{release}" / "bin" / name
+    if not path.exists():
+        raise FileNotFoundError(f"{path} is missing: run scripts/setup {release}")
+    return path
+
+
+def relay_binary() -> Path:
+    """$SYNDIC_RELAY_BIN, or else the debug build."""
+    target = Path(os.environ.get("CARGO_TARGET_DIR") or REPOSITORY / "target")
+    path = Path(os.environ.get("SYNDIC_RELAY_BIN") or target / "debug" / "syndic-relay")
+    if not path.exists():
+        raise FileNotFoundError(f"{path} is missing: run cargo build, or set SYNDIC_RELAY_BIN")
+    return path.resolve()

@@ -1,0 +1,52 @@
+"""The usual topology: two masters, a link between them, and a minion on each."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from .daemon import Config
+from .lab import Lab
+from .master import EAUTH, Master
+from .minion import Minion
+from .relay import Link, Relay
+from .releases import V3006
+
+L = TypeVar("L", bound=Link)
+
+#: What a master above a relay needs. A short `syndic_wait` lets the CLI end sooner.
+UPPER: Config = {"order_masters": True, "syndic_wait": 1}
+
+
+@dataclass
+class Site(Generic[L]):
+    """The minion `direct` is on `upper`, and the minion `behind` is on `lower`."""
+
+    lab: Lab
+    upper: Master
+    lower: Master
+    relay: L
+    direct: Minion
+    behind: Minion
+
+    def settle(self) -> None:
+        self.relay.settle()
+
+    def write_file(self, name: str, text: str) -> None:
+        """Serves `salt://<name>` from both masters."""
+        self.upper.write_file(name, text)
+        self.lower.write_file(name, text)
+
+
+def build_site(
+    lab: Lab,
+    releases: tuple[str, str] = (V3006, V3006),
+    upper: Config | None = None,
+    lower: Config | None = None,
+    link: type[L] = Relay,  # type: ignore[assignment]
+) -> Site[L]:
+    """Starts a site of the (upper, lower) releases and proves it. Both masters have `EAUTH`."""
+    top = Master(lab, "upper", releases[0], UPPER | EAUTH | (upper or {}))
+    bottom = Master(lab, "lower", releases[1], EAUTH | (lower or {}))
+    direct, behind = Minion(top, "direct"), Minion(bottom, "behind")
+    site = Site(lab, top, bottom, link(bottom, top), direct, behind)
+    lab.prove()
+    return site
