@@ -1,5 +1,6 @@
 //! Carries Salt jobs down from upper masters, and whole returns and events up.
 pub mod admin;
+pub mod capture;
 pub mod cli;
 pub mod config;
 pub mod lower;

@@ -3,11 +3,14 @@
 //! Each subcommand is a module with an `Args` and a `run(Args) -> ExitCode`.
 
 mod admin_address;
+mod captures;
+mod check;
 mod config;
 mod config_dir;
 mod daemon;
 mod health;
 mod status;
+mod verify;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -32,12 +35,16 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Hold saved events to the return contract
+    Check(check::Args),
     /// Print the settings in force, with the file that each came from
     Config(config::Args),
     /// Exit 0 if the running relay is ready, and 1 if not
     Health(health::Args),
     /// Show the links, backlog, recent jobs and violations of the running relay
     Status(status::Args),
+    /// Compare captures from two tiers, and report lost, repeated and altered returns
+    Verify(verify::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -50,9 +57,11 @@ pub fn main() -> ExitCode {
     };
     let Some(command) = cli.command else { return daemon::run(cli.daemon) };
     match command {
+        Command::Check(args) => check::run(args),
         Command::Config(args) => config::run(args),
         Command::Health(args) => health::run(args),
         Command::Status(args) => status::run(args),
+        Command::Verify(args) => verify::run(args),
     }
 }
 

@@ -4,4 +4,4 @@ mod escape;
 pub mod exit;
 pub mod systemd;
 
-pub use escape::Escaped;
+pub use escape::{Escaped, is_unsafe};

@@ -1,4 +1,5 @@
 //! Tests that run the built binary and need no Salt. They share one executable, since each costs a link.
 
+mod captures;
 mod flags;
 mod support;

@@ -1,0 +1,45 @@
+//! Saved events: writing them as `tap` does, reading them back, and comparing two tiers.
+//!
+//! A capture of format 1 has one event a line, `{"v":1,"tag":...,"data":...}`, with the data in the exact form of
+//! [`json`]. Each line carries the version, so that captures can be cut, filtered and joined.
+
+pub mod json;
+mod reader;
+#[cfg(test)]
+mod tests;
+pub mod verify;
+
+pub use reader::{Cause, MAX_EVENT_BYTES, Reader, Record, Unreadable};
+
+use std::fmt::Write;
+
+use crate::process::{Escaped, is_unsafe};
+use crate::salt::event::Event;
+use json::Form;
+
+pub const VERSION: u64 = 1;
+
+/// One line of a capture, with its line end.
+pub fn json_line(event: &Event) -> String {
+    let data = json::from_msgpack(event.fields.as_value(), Form::Exact);
+    for_terminal(&serde_json::json!({"v": VERSION, "tag": event.tag, "data": data}).to_string())
+}
+
+/// An event for people, laid out as `salt-run state.event pretty=True` does it.
+pub fn text(event: &Event) -> String {
+    let data = json::from_msgpack(event.fields.as_value(), Form::Plain);
+    format!("{}\t{}", Escaped(event.tag), for_terminal(&format!("{data:#}")))
+}
+
+/// The same JSON and a line end, with escapes for the control characters that JSON lets through.
+pub fn for_terminal(json: &str) -> String {
+    let mut safe = String::with_capacity(json.len() + 1);
+    for c in json.chars() {
+        if c != '\n' && is_unsafe(c) {
+            let _ = write!(safe, "\\u{:04x}", u32::from(c));
+        } else {
+            safe.push(c);
+        }
+    }
+    safe + "\n"
+}

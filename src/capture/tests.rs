@@ -1,0 +1,145 @@
+use proptest::prelude::*;
+use serde_json::{Value as Json, json};
+
+use super::*;
+use crate::salt::msgpack::testing::{any_value, seeded, to_json};
+use crate::salt::msgpack::{MAX_DEPTH, MapBuilder, Raw};
+
+const TAP: &str = "{\"v\":1,\"tag\":\"a/b\",\"data\":{\"n\":[1,\"é\"]}}\n";
+const PLAIN: &str = "a/b\t{\"n\": [1, \"é\"]}\n";
+const PRETTY: &str = "a/b\t{\n    \"n\": [\n        1,\n        \"é\"\n    ]\n}\n";
+const API: &str = "retry: 400\ntag: a/b\ndata: {\"tag\": \"a/b\", \"data\": {\"n\": [1, \"é\"]}}\n\n";
+const FORMATS: [&str; 4] = [TAP, PLAIN, PRETTY, API];
+
+fn read(input: impl AsRef<[u8]>) -> Result<Vec<(String, Json)>, String> {
+    let events =
+        Reader::new(input.as_ref()).map(|record| record.map(|r| (r.tag.clone(), to_json(r.fields().raw()))));
+    events.collect::<Result<_, _>>().map_err(|error| error.to_string())
+}
+
+fn copies(count: usize) -> Result<Vec<(String, Json)>, String> {
+    Ok(vec![("a/b".into(), json!({"n": [1, "é"]})); count])
+}
+
+/// The line of an event that holds `value`, and the data read back from it.
+fn round_trip(value: &[u8]) -> (String, Vec<u8>) {
+    let body = Event::body("t", &MapBuilder::new().put("k", Raw(value)).finish());
+    let line = json_line(&Event::parse(&body).unwrap());
+    let record = Reader::new(line.as_bytes()).next().unwrap().unwrap();
+    (line, record.fields().get("k").unwrap().raw().to_vec())
+}
+
+#[test]
+fn every_format_is_read_as_people_save_it() {
+    for one in FORMATS {
+        let two = one.repeat(2);
+        let utf16: Vec<u8> = format!("\u{feff}{two}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(read(utf16), copies(2));
+        for saved in [
+            two.replace('\n', "\r\n"),
+            two.replace('\n', " \n\n"),
+            two.replace('\t', "    "),
+            two.trim_end().into(),
+            format!("\u{feff}{one}\u{feff}{one}"),
+            format!("[WARNING ] a log line {{}}\n{two}None\n"),
+        ] {
+            assert_eq!(read(&saved), copies(2), "{saved}");
+        }
+    }
+    assert_eq!(read(FORMATS.concat()), copies(4));
+}
+
+#[test]
+fn a_last_event_cut_at_any_byte_is_left_out_and_noted() {
+    for one in [TAP, PLAIN, PRETTY, &API[API.find("data:").unwrap()..]] {
+        for length in 1..one.trim_end().len() {
+            let input = [one.as_bytes(), &one.as_bytes()[..length]].concat();
+            let mut reader = Reader::new(input.as_slice());
+            assert_eq!(reader.by_ref().map(Result::unwrap).count(), 1);
+            assert_eq!(reader.cut_at(), Some(one.lines().count() as u64 + 1), "{length} of {one}");
+        }
+    }
+}
+
+#[test]
+fn unreadable_input_is_refused_with_its_line() {
+    let not_an_event = "not an event from `tap`, `salt-run state.event` or salt-api";
+    for (input, error) in [
+        ("hello".into(), format!("line 1: {not_an_event}")),
+        (format!("{TAP}\nhello\n"), format!("line 3: {not_an_event}")),
+        (format!("{TAP}{{\"tag\": 1}}\n"), format!("line 2: {not_an_event}")),
+        (format!("{TAP}{}\n{TAP}", &TAP[..20]), "line 2: the event stops short".into()),
+        (PLAIN[..8].into(), "line 1: the event stops short".into()),
+        (format!("{}{PRETTY}", &PRETTY[..28]), "line 4: bad JSON: expected value".into()),
+        (PRETTY.replace("1,", "1;"), "line 3: bad JSON: expected `,` or `]`".into()),
+        (
+            TAP.replace("\"v\":1", "\"v\":2"),
+            "line 1: capture format 2 is unknown; this release reads format 1".into(),
+        ),
+        (TAP.replace("\"n\"", "\"$n\""), format!("line 1: {}", json::BadEscape)),
+    ] {
+        assert_eq!(read(&input), Err(error), "{input}");
+    }
+}
+
+#[test]
+fn an_endless_line_is_refused() {
+    let error = Reader::new(std::io::repeat(b'x')).next().unwrap().unwrap_err();
+    assert_eq!(error.to_string(), "line 1: the event is longer than 256 MiB");
+}
+
+#[test]
+fn pythons_bare_words_and_dollar_keys_are_read_as_text() {
+    let events = read(r#"tag:x	{"$bin": [NaN, -Infinity, "a \" NaN"]}"#).unwrap();
+    assert_eq!(events, [("tag:x".into(), json!({"$bin": ["NaN", "-Infinity", "a \" NaN"]}))]);
+}
+
+#[test]
+fn what_json_lacks_is_written_in_the_documented_forms() {
+    for (value, written) in [
+        (&b"\xc4\x01\xff"[..], r#"{"$bin":"/w=="}"#),
+        (b"\xd4\x4e1", r#"{"$ext":[78,"MQ=="]}"#),
+        (b"\xa1\xff", r#"{"$msgpack":"of8="}"#),
+        (b"\x83\x01\xc0\xa4$bin\xc0\xc3\xc0", r#"{"$int:1":null,"$$bin":null,"$msgpack:ww==":null}"#),
+        (b"\xa3\x1b\xc2\x9b", r#""\u001b\u009b""#),
+    ] {
+        let line = format!("{{\"v\":1,\"tag\":\"t\",\"data\":{{\"k\":{written}}}}}\n");
+        assert_eq!(round_trip(value), (line, value.to_vec()));
+    }
+}
+
+#[test]
+fn the_deepest_event_of_a_bus_survives() {
+    let value = [vec![0x91; MAX_DEPTH - 2], vec![0x01]].concat();
+    assert_eq!(round_trip(&value).1, value);
+}
+
+#[test]
+fn text_for_people_is_safe_to_show_and_can_be_read_back() {
+    let body = Event::body("a\x1b", b"\x81\x01\xd5\x4e12");
+    let shown = text(&Event::parse(&body).unwrap());
+    assert_eq!(shown, "a\\u{1b}\t{\n  \"1\": \"12\"\n}\n");
+    assert_eq!(read(shown).unwrap()[0].1, json!({"1": "12"}));
+}
+
+/// A value as an independent decoder reads it, in a form where widths do not count and NaN equals itself.
+fn decoded(value: &rmpv::Value) -> String {
+    match value {
+        rmpv::Value::F32(number) => decoded(&f64::from(*number).into()),
+        rmpv::Value::Array(items) => format!("[{}]", items.iter().map(decoded).collect::<Vec<_>>().join(",")),
+        rmpv::Value::Map(map) => {
+            map.iter().fold("map".into(), |all, (k, v)| format!("({all} {} {})", decoded(k), decoded(v)))
+        }
+        other => format!("{other:?}"),
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(2000))]
+
+    #[test]
+    fn a_capture_loses_nothing(value in any_value()) {
+        let decode = |packed: &[u8]| decoded(&rmpv::decode::read_value(&mut &*packed).unwrap());
+        prop_assert_eq!(decode(&round_trip(&value).1), decode(&value));
+    }
+}
