@@ -1,10 +1,13 @@
 """Fixtures and hooks for every test on real Salt. docs/testing.md explains them."""
 
 import os
+from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from harness import PAIRS, Lab, build_site
+from harness.releases import cache_dir
 from harness.sharing import LABS, current, group_of, shared
 
 
@@ -24,8 +27,13 @@ def site(lab, releases=PAIRS[0]):
     return build_site(lab, releases)
 
 
+def pytest_configure():
+    os.environ["PATH"] += os.pathsep + str(cache_dir() / "bin")
+
+
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the tests marked long")
+    parser.addoption("--write-failures", type=Path, metavar="FILE", help="list failed cases there")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -35,9 +43,14 @@ def pytest_collection_modifyitems(config, items):
         left_out.add("root")
     unwanted = [item for item in items if any(map(item.get_closest_marker, left_out))]
     config.hook.pytest_deselected(items=unwanted)
-    items[:] = sorted(
-        (item for item in items if item not in unwanted), key=lambda item: group_of(item) or "~"
-    )
+    items[:] = [item for item in items if item not in unwanted]
+    sizes = Counter(filter(None, map(group_of, items)))
+
+    def longest_first(item):
+        group = group_of(item)
+        return not item.get_closest_marker("early"), -sizes[group], group or ""
+
+    items.sort(key=longest_first)
     for item in items:
         if group := group_of(item):
             item.add_marker(pytest.mark.xdist_group(group))
@@ -56,6 +69,13 @@ def pytest_runtest_makereport(item):
         for lab in item.stash.get(LABS, []):
             report.sections.append((f"logs in {lab.root}", lab.log_tails()))
     return report
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if path := config.getoption("--write-failures"):
+        stats = terminalreporter.stats
+        cases = {report.nodeid for report in stats.get("failed", []) + stats.get("error", [])}
+        path.write_text("".join(f"{case}\n" for case in sorted(cases)))
 
 
 def pytest_sessionfinish():

@@ -134,9 +134,11 @@ class Lab:
         for daemon in [daemon for daemon in self.daemons if daemon not in self._saved]:
             daemon.remove()
         for daemon, (files, pid) in self._saved.items():
-            disturbed |= daemon.frozen or (daemon.pid if daemon.running else None) != pid
+            disturbed |= daemon.frozen or self._was_replaced(daemon)
             daemon.thaw()
-            if daemon.files != files or pid is None:
+            # A new minion is ready sooner than one that must notice its master's restart.
+            orphaned = isinstance(daemon, Minion) and self._was_replaced(daemon.master)
+            if daemon.files != files or pid is None or orphaned:
                 daemon.kill()
                 daemon.files = copy.deepcopy(files)
                 daemon.write_config()
@@ -146,6 +148,9 @@ class Lab:
         if disturbed:
             self.prove()
             self.save()
+
+    def _was_replaced(self, daemon: Daemon) -> bool:
+        return (daemon.pid if daemon.running else None) != self._saved[daemon][1]
 
     def log_tails(self, lines: int = 30) -> str:
         """The end of each daemon's log, for a failure report."""

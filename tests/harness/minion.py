@@ -65,9 +65,10 @@ class Minion(Daemon):
             "master_tries": -1,
             "auth_timeout": 30,
             "mine_enabled": False,
-            # A minion that tires of waiting for its master sends a return again.
-            "return_retry_timer": 90,
-            "return_retry_timer_max": 91,
+            # After this long without an answer a minion repeats a return. It is also how long
+            # a minion stays mute if its master is killed before answering one.
+            "return_retry_timer": 20,
+            "return_retry_timer_max": 21,
         }
 
     @property
