@@ -1,11 +1,13 @@
 //! Carries Salt jobs down from upper masters, and whole returns and events up.
 pub mod admin;
 pub mod capture;
+pub mod catch_up;
 pub mod cli;
 pub mod config;
 pub mod lower;
 pub mod contract;
 pub mod process;
+pub mod quarantine;
 
 pub mod salt;
 pub mod spool;
