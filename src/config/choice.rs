@@ -7,7 +7,7 @@ pub trait Choice: Copy + 'static {
     fn word(self) -> &'static str;
 
     fn from_word(word: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|choice| choice.word() == word)
+        Self::ALL.iter().copied().find(|choice| choice.word().eq_ignore_ascii_case(word))
     }
 }
 

@@ -2,37 +2,29 @@
 
 #[macro_use]
 mod choice;
+mod files;
+mod host;
 mod link;
 mod lower;
+mod paths;
 mod problem;
 mod process;
+mod read;
 mod relay;
 mod report;
 mod settings;
+mod syslog;
 mod tls;
-
-use std::path::Path;
+mod yaml;
 
 pub use choice::Choice;
+pub use files::DEFAULT_DIR;
 pub use link::{EncryptionAlgorithm, HashType, Keepalive, LinkSettings, SigningAlgorithm, Transport};
 pub use lower::{BusAddress, LowerSettings};
 pub use problem::{Problem, Problems};
 pub use process::{LogLevel, ProcessSettings};
+pub use read::{Flags, load, load_lower, load_with};
 pub use relay::{KeepCliWaiting, LogFormat, OnViolation, RelaySettings};
 pub use settings::{Failover, InForce, Mode, Origin, Settings, UpperMaster};
+pub use syslog::{Syslog, SyslogAddress};
 pub use tls::{CertReqs, TlsSettings, Trusted, VerifyFlag};
-
-/// Reads the `master` and `minion` files in `dir`, with all that they include.
-pub fn load(dir: &Path) -> Result<Settings, Problems> {
-    Err(unread(dir))
-}
-
-/// Reads only the `master` file, for commands that also serve on a master that has no syndic.
-pub fn load_lower(dir: &Path) -> Result<LowerSettings, Problems> {
-    Err(unread(dir))
-}
-
-fn unread(dir: &Path) -> Problems {
-    let what = format!("{} was not read", dir.display());
-    Problems(vec![Problem { origin: Origin::Default, what, cure: "this build has no loader yet".into() }])
-}

@@ -1,8 +1,9 @@
 //! What is wrong with a configuration.
 
+use std::cell::RefCell;
 use std::fmt;
 
-use super::Origin;
+use super::{InForce, Origin};
 
 /// Every fault found in one reading, so that the operator can mend them together.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +14,12 @@ pub struct Problem {
     pub origin: Origin,
     pub what: String,
     pub cure: String,
+}
+
+impl Problem {
+    pub(super) fn new(origin: Origin, what: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self { origin, what: what.into(), cure: cure.into() }
+    }
 }
 
 impl fmt::Display for Problem {
@@ -32,3 +39,34 @@ impl fmt::Display for Problems {
 }
 
 impl std::error::Error for Problems {}
+
+/// What one reading gathers beside the settings.
+#[derive(Default)]
+pub(super) struct Findings {
+    pub problems: RefCell<Vec<Problem>>,
+    pub notes: RefCell<Vec<String>>,
+    pub in_force: RefCell<Vec<InForce>>,
+}
+
+impl Findings {
+    /// Records a fault that stops the relay from starting.
+    pub fn problem(&self, origin: Origin, what: impl Into<String>, cure: impl Into<String>) {
+        push_new(&self.problems, Problem::new(origin, what, cure));
+    }
+
+    /// Records something that the operator should know, but that Salt too would start with.
+    pub fn note(&self, origin: Origin, what: impl Into<String>, cure: impl Into<String>) {
+        push_new(&self.notes, Problem::new(origin, what, cure).to_string());
+    }
+
+    pub fn check(&self) -> Result<(), Problems> {
+        let problems = self.problems.take();
+        if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
+    }
+}
+
+fn push_new<T: PartialEq>(list: &RefCell<Vec<T>>, item: T) {
+    if !list.borrow().contains(&item) {
+        list.borrow_mut().push(item);
+    }
+}

@@ -2,12 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use super::Syslog;
+
 #[derive(Clone, Debug)]
 pub struct ProcessSettings {
     /// The account to run as. `None` stays with the one that started the relay.
     pub user: Option<String>,
     pub pidfile: PathBuf,
     pub log_file: PathBuf,
+    /// Set when `log_file` is a syslog address and not a file.
+    pub syslog: Option<Syslog>,
     /// The level on standard error.
     pub log_level: LogLevel,
     pub log_level_logfile: LogLevel,
@@ -20,6 +24,7 @@ impl ProcessSettings {
             user: None,
             pidfile: root.join("var/run/salt-syndic.pid"),
             log_file: root.join("var/log/salt/syndic"),
+            syslog: None,
             log_level: LogLevel::default(),
             log_level_logfile: LogLevel::default(),
         }

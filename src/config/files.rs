@@ -1,0 +1,160 @@
+//! Gathers one side of the config: its main file, then its `.d` folder, then its `include`.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use super::problem::Findings;
+use super::yaml::{self, Map, Node, Value};
+use super::{Origin, Problem, paths};
+
+pub const DEFAULT_DIR: &str = "/etc/salt";
+const MAX_FILE_BYTES: u64 = 16 << 20;
+
+/// All that is set for `side`, which is `master` or `minion`.
+pub fn gather(dir: &Path, side: &str, findings: &Findings) -> Map {
+    let mut files = Files { findings, open: Vec::new() };
+    let main = main_file(dir, side);
+    let mut map = if matches!(main.try_exists(), Ok(false)) { Map::default() } else { files.main(&main) };
+    let folder = match map.get("default_include") {
+        Some(node) => files.patterns(node),
+        None => vec![(format!("{side}.d/*.conf"), Origin::Default)],
+    };
+    let included = map.get("include").map(|node| files.patterns(node)).unwrap_or_default();
+    for (patterns, required) in [(folder, false), (included, true)] {
+        let later = files.include(&patterns, dir, required);
+        if let (Some(hidden), Some(winner)) = (map.get("syndic_relay"), later.get("syndic_relay")) {
+            let what = format!("this `syndic_relay` is replaced whole by the one at {}", winner.origin());
+            findings.note(hidden.origin(), what, "keep the relay's settings in one place");
+        }
+        map.replace(later);
+    }
+    map
+}
+
+/// A file that may be missing or broken without harm.
+pub fn optional(path: &Path) -> Option<Map> {
+    yaml::parse(&std::fs::read_to_string(path).ok()?, &path.to_string_lossy()).ok()
+}
+
+/// Salt lets the environment name another main file, but only in place of one in the default folder.
+fn main_file(dir: &Path, side: &str) -> PathBuf {
+    let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    variable(&format!("SALT_{}_CONFIG", side.to_uppercase()))
+        .or_else(|| Some(variable("SALT_CONFIG_DIR")?.join(side)))
+        .filter(|path| dir == Path::new(DEFAULT_DIR) && path.is_file())
+        .unwrap_or_else(|| dir.join(side))
+}
+
+struct Files<'a> {
+    findings: &'a Findings,
+    /// The chain of includes being read.
+    open: Vec<PathBuf>,
+}
+
+impl Files<'_> {
+    fn main(&self, path: &Path) -> Map {
+        self.read(path).unwrap_or_else(|Problem { origin, what, cure }| {
+            self.findings.problem(origin, what, cure);
+            Map::default()
+        })
+    }
+
+    fn include(&mut self, patterns: &[(String, Origin)], dir: &Path, required: bool) -> Map {
+        let mut all = Map::default();
+        for (pattern, origin) in patterns {
+            let matches = expand(pattern, dir);
+            if required && matches.is_empty() {
+                self.findings.note(
+                    origin.clone(),
+                    format!("`{pattern}` matches no file"),
+                    "mend or remove it",
+                );
+            }
+            for path in matches {
+                let identity = path.canonicalize().unwrap_or_else(|_| path.clone());
+                if self.open.contains(&identity) {
+                    let what = format!("{} includes itself", path.display());
+                    self.findings.problem(origin.clone(), what, "narrow or remove this `include`");
+                    continue;
+                }
+                self.open.push(identity);
+                all.merge(self.included(&path, required));
+                self.open.pop();
+            }
+        }
+        all
+    }
+
+    fn included(&mut self, path: &Path, required: bool) -> Map {
+        // The lower master skips such a file too, so going on without it keeps the two in agreement.
+        let mut map = self.read(path).unwrap_or_else(|Problem { origin, what, cure }| {
+            self.findings.note(origin, format!("the whole file is skipped, as Salt skips it: {what}"), cure);
+            Map::default()
+        });
+        let nested = map.get("include").map(|node| self.patterns(node)).unwrap_or_default();
+        map.replace(self.include(&nested, path.parent().unwrap_or(path), required));
+        map
+    }
+
+    /// Bad YAML is the caller's to judge. A file that cannot be read at all is always a problem.
+    fn read(&self, path: &Path) -> Result<Map, Problem> {
+        let name = path.to_string_lossy();
+        match read_bytes(path).map(String::from_utf8) {
+            Ok(Ok(text)) => return yaml::parse(&text, &name),
+            Ok(Err(error)) => {
+                let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+                let line = 1 + good.iter().filter(|byte| **byte == b'\n').count();
+                let origin = Origin::File { path: name.into(), line };
+                self.findings.problem(origin, "the text is not UTF-8", "save the file as UTF-8");
+            }
+            Err(error) => {
+                let cure = match error.kind() {
+                    io::ErrorKind::PermissionDenied => "run as root or as the master's user",
+                    _ => "mend it or move it away",
+                };
+                self.findings.problem(Origin::Default, format!("cannot read {name}: {error}"), cure);
+            }
+        }
+        Ok(Map::default())
+    }
+
+    fn patterns(&self, node: &Node) -> Vec<(String, Origin)> {
+        match &node.value {
+            value if !value.is_truthy() => Vec::new(),
+            Value::Text(pattern) => vec![(pattern.clone(), node.origin())],
+            Value::List(items) => items.iter().flat_map(|item| self.patterns(item)).collect(),
+            other => {
+                let what = format!("cannot include {}", other.describe());
+                self.findings.problem(node.origin(), what, "give a path, a glob or a list of them");
+                Vec::new()
+            }
+        }
+    }
+}
+
+fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    Ok(bytes)
+}
+
+/// The files that Python's `glob` finds, sorted as text.
+fn expand(pattern: &str, dir: &Path) -> Vec<PathBuf> {
+    let dir = PathBuf::from(glob::Pattern::escape(&dir.to_string_lossy()));
+    let pattern = single_stars(&dir.join(paths::expand_home(Path::new(pattern))).to_string_lossy());
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let mut found: Vec<_> = glob::glob_with(&pattern, options).into_iter().flatten().flatten().collect();
+    found.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    found
+}
+
+/// To Salt `**` is the same as `*`; to the `glob` crate it is not.
+pub fn single_stars(pattern: &str) -> String {
+    let mut characters: Vec<_> = pattern.chars().collect();
+    characters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
+    characters.into_iter().collect()
+}

@@ -1,0 +1,84 @@
+//! The master side.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::{Section, root_dir, tls};
+use crate::config::{BusAddress, LowerSettings, host, paths};
+
+choice! {
+    IpcMode { #[default] Ipc = "ipc", Tcp = "tcp" }
+}
+
+pub fn read(master: &Section) -> LowerSettings {
+    let default = LowerSettings::under(Path::new("/"));
+    let root = root_dir(master);
+    let cachedir = master.read("cachedir").unwrap_or(default.cachedir);
+    let transport = master.get("transport", default.transport);
+    let blacklist = master.inside("publisher_acl_blacklist");
+    LowerSettings {
+        bus: bus(master, &root, &cachedir),
+        host: dialled(&master.get("interface", String::from("0.0.0.0"))),
+        ret_port: master.get("ret_port", default.ret_port),
+        transport,
+        tls: tls::read(master, transport),
+        cachedir: master.show("cachedir", paths::under_root(&root, cachedir)),
+        user: master.show("user", master.read("user").unwrap_or_else(host::user)),
+        hash_type: master.get("hash_type", default.hash_type),
+        job_cache: master.get("job_cache", default.job_cache),
+        master_job_cache: master.get("master_job_cache", default.master_job_cache),
+        ext_job_cache: master.show(
+            "ext_job_cache",
+            master.read("ext_job_cache").filter(|_| master.is_truthy("ext_job_cache")),
+        ),
+        keep_jobs: Some(keep_jobs(master)).filter(|time| !time.is_zero()),
+        max_event_size: master.get("max_event_size", default.max_event_size),
+        order_masters: master.get("order_masters", default.order_masters),
+        blacklisted_users: blacklist.get("users", Vec::new()),
+        blacklisted_modules: blacklist.get("modules", Vec::new()),
+        sudo_acl: master.get("sudo_acl", default.sudo_acl),
+        publisher_acl_users: master
+            .show("publisher_acl", master.inside("publisher_acl").keys().map(Into::into).collect()),
+    }
+}
+
+/// `cachedir` is as written, before `root_dir`: that is the length which Salt compares.
+fn bus(master: &Section, root: &Path, cachedir: &Path) -> BusAddress {
+    let length = |path: &Path| path.to_string_lossy().chars().count();
+    let mut dir = master.read("sock_dir").unwrap_or_else(|| PathBuf::from("/var/run/salt/master"));
+    if length(&dir) > length(cachedir) + 10 {
+        dir = cachedir.join(".salt-unix");
+    }
+    let dir = master.show("sock_dir", paths::under_root(root, dir));
+    let port = master.get("tcp_master_pub_port", 4512);
+    let loopback = match master.get("ipv6", false) {
+        true => IpAddr::from(Ipv6Addr::LOCALHOST),
+        false => Ipv4Addr::LOCALHOST.into(),
+    };
+    match master.get("ipc_mode", IpcMode::default()) {
+        IpcMode::Ipc => BusAddress::Unix(dir.join("master_event_pub.ipc")),
+        IpcMode::Tcp => BusAddress::Tcp((loopback, port).into()),
+    }
+}
+
+fn dialled(interface: &str) -> String {
+    let host = interface.trim_matches(['[', ']']);
+    match host.parse() {
+        Ok(IpAddr::V4(Ipv4Addr::UNSPECIFIED)) => Ipv4Addr::LOCALHOST.to_string(),
+        Ok(IpAddr::V6(Ipv6Addr::UNSPECIFIED)) => Ipv6Addr::LOCALHOST.to_string(),
+        _ => host.into(),
+    }
+}
+
+/// The older `keep_jobs`, in hours, counts while `keep_jobs_seconds` is at its default.
+fn keep_jobs(master: &Section) -> Duration {
+    let day = Duration::from_secs(86_400);
+    let (key, time) =
+        match (master.read("keep_jobs_seconds").unwrap_or(day), master.read::<Duration>("keep_jobs")) {
+            (time, Some(hours)) if time == day => ("keep_jobs", hours * 3600),
+            (time, _) => ("keep_jobs_seconds", time),
+        };
+    master.list("keep_jobs_seconds", time.as_secs().into(), master.origin(key));
+    time
+}
