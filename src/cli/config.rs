@@ -1,10 +1,9 @@
 //! `config`: the settings in force.
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use super::ConfigDir;
-use crate::process::{Escaped, exit};
+use crate::process::Escaped;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,8 +26,5 @@ pub fn run(args: Args) -> ExitCode {
             settings.in_force_text() + &notes.collect::<String>()
         }
     };
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => super::fail(exit::FAILURE, error),
-        _ => ExitCode::SUCCESS,
-    }
+    super::print(text)
 }

@@ -1,7 +1,11 @@
 //! The `-c` flag, for every command that reads Salt's config.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
+
+use clap::ValueHint;
+use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use crate::config::{self, Problems, Settings};
 use crate::process::exit;
@@ -9,8 +13,9 @@ use crate::process::exit;
 #[derive(clap::Args)]
 pub struct ConfigDir {
     /// The folder that holds Salt's master and minion files
-    #[arg(short = 'c', long = "config-dir", value_name = "DIR")]
-    #[arg(env = "SALT_CONFIG_DIR", default_value = "/etc/salt", value_hint = clap::ValueHint::DirPath)]
+    #[arg(short = 'c', long = "config-dir", alias = "config", value_name = "DIR", value_hint = ValueHint::DirPath)]
+    #[arg(env = "SALT_CONFIG_DIR", hide_env_values = true, default_value = config::DEFAULT_DIR)]
+    #[arg(value_parser = OsStringValueParser::new().map(default_if_empty))]
     pub path: PathBuf,
 }
 
@@ -27,4 +32,9 @@ pub fn report(problems: Problems) -> ExitCode {
         super::fail(exit::FAILURE, problem);
     }
     ExitCode::from(exit::FAILURE)
+}
+
+/// To Salt an empty variable is an unset one.
+fn default_if_empty(dir: OsString) -> PathBuf {
+    if dir.is_empty() { config::DEFAULT_DIR.into() } else { dir.into() }
 }

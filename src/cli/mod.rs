@@ -9,6 +9,7 @@ mod config;
 mod config_dir;
 mod daemon;
 mod health;
+mod manual;
 mod status;
 mod verify;
 
@@ -25,7 +26,7 @@ use config_dir::ConfigDir;
 ///
 /// With no command it runs in place of salt-syndic, with the same files, keys and flags.
 #[derive(Parser)]
-#[command(name = "syndic-relay", args_conflicts_with_subcommands = true)]
+#[command(name = "syndic-relay", args_conflicts_with_subcommands = true, args_override_self = true)]
 struct Cli {
     #[command(flatten)]
     daemon: daemon::Args,
@@ -37,10 +38,14 @@ struct Cli {
 enum Command {
     /// Hold saved events to the return contract
     Check(check::Args),
+    /// Print a shell's completion script
+    Completions(manual::CompletionsArgs),
     /// Print the settings in force, with the file that each came from
     Config(config::Args),
     /// Exit 0 if the running relay is ready, and 1 if not
     Health(health::Args),
+    /// Write the man pages into a folder
+    Man(manual::ManArgs),
     /// Show the links, backlog, recent jobs and violations of the running relay
     Status(status::Args),
     /// Compare captures from two tiers, and report lost, repeated and altered returns
@@ -58,8 +63,10 @@ pub fn main() -> ExitCode {
     let Some(command) = cli.command else { return daemon::run(cli.daemon) };
     match command {
         Command::Check(args) => check::run(args),
+        Command::Completions(args) => manual::completions(args),
         Command::Config(args) => config::run(args),
         Command::Health(args) => health::run(args),
+        Command::Man(args) => manual::man(args),
         Command::Status(args) => status::run(args),
         Command::Verify(args) => verify::run(args),
     }
@@ -69,4 +76,12 @@ pub fn main() -> ExitCode {
 fn fail(code: u8, message: impl Display) -> ExitCode {
     let _ = writeln!(std::io::stderr(), "error: {}", Escaped(message));
     ExitCode::from(code)
+}
+
+/// Writes a command's whole output. A reader that stops early, as `head` does, is no failure.
+fn print(output: impl AsRef<[u8]>) -> ExitCode {
+    match std::io::stdout().write_all(output.as_ref()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => fail(exit::FAILURE, error),
+        _ => ExitCode::SUCCESS,
+    }
 }

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use sd_notify::NotifyState;
 
-/// Says that start-up is over. Like `salt-syndic`, the relay says so before it has reached any master.
+/// Says that start-up is over, also to a command waiting under `-d`. Like `salt-syndic`, the relay says so
+/// before it has reached any master.
 pub fn ready() {
+    super::detach::release_parent();
     notify(NotifyState::Ready);
 }
 
