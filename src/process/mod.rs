@@ -8,9 +8,6 @@ mod instance;
 pub mod logging;
 pub mod systemd;
 
-<<<<<<< HEAD
-pub use escape::{Escaped, is_unsafe};
-=======
 use std::io;
 use std::path::PathBuf;
 
@@ -19,7 +16,7 @@ use tracing::warn;
 
 use crate::config::Settings;
 use account::Account;
-pub use escape::Escaped;
+pub use escape::{Escaped, is_unsafe};
 use instance::Instance;
 
 /// The running daemon's locks and pid file. Dropping it writes out the log and releases them.
@@ -94,4 +91,3 @@ impl StartError {
         }
     }
 }
->>>>>>> 4926d96 (Take salt-syndic's flags, and set up the process and the log)
