@@ -26,7 +26,7 @@ const both = (upper, pick) => pick(upper.returns) + pick(upper.events);
 
 function scaled(value, units) {
   const [size, unit] = units.findLast(([size]) => value >= size) ?? units[0];
-  return `${size === 1 ? Math.floor(value) : (value / size).toFixed(1)} ${unit}`;
+  return `${size === 1 ? Math.floor(value) : Number((value / size).toFixed(1))}\u00a0${unit}`;
 }
 
 const bytes = (n) => scaled(n, [[1, "B"], [2 ** 10, "KiB"], [2 ** 20, "MiB"], [2 ** 30, "GiB"]]);
@@ -105,7 +105,7 @@ function drawTiles(status) {
     "tiles",
     tile("Returns delivered", perSecond(returns), sparkline(trend.map((sample) => sample.returns))),
     tile("Backlog", count(queued), sparkline(trend.map((sample) => sample.queued))),
-    tile("Dropped or skipped", flagged(dropped + skipped, "bad"), note(reasons(status.lower.skipped))),
+    tile("Dropped or skipped", flagged(dropped + skipped, "bad"), note(reasons({ dropped, ...status.lower.skipped }))),
     tile("Violations", flagged(total(status.violations), "warn"), note(reasons(status.violations))),
   );
 }
