@@ -1,8 +1,14 @@
 //! Salt's formats and cryptography. Nothing here has a socket or a clock.
 
+pub mod crypticle;
 pub mod event;
 pub mod ids;
 pub mod msgpack;
+pub mod publication;
 pub mod publish;
 pub mod request;
+pub mod rsa;
+pub mod signin;
+#[cfg(test)]
+pub(crate) mod testing;
 pub mod time;

@@ -1,5 +1,14 @@
 //! An encrypted request to an upper master, and what became of it.
 
+use std::time::SystemTime;
+
+use super::crypticle::Crypticle;
+use super::msgpack::{Bin, Kind, MapBuilder, Pack, Value, map_header};
+use super::signin::Credentials;
+
+/// The version of Salt's request protocol. Masters that know only version 2 accept it too.
+pub(super) const VERSION: u32 = 3;
+
 /// What the relay asks of an upper master. Sealing adds `cmd`, `id`, `nonce`, `ts` and `tok`.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Request {
@@ -22,9 +31,140 @@ pub enum Outcome {
     Unknown(String),
 }
 
+/// A master's reply to a sealed request.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Reply {
+    Settled(Outcome),
+    /// Not processed: the key is stale, our own key is gone, `ts` is too old, or the load cannot be decoded.
+    BadLoad,
+    /// Under another key, as when the key rotated while the handler ran.
+    OtherKey,
+}
+
+impl Request {
+    /// The message to send. The body is read once, as it is encrypted into its place in the envelope.
+    pub fn seal(&self, us: &Credentials, key: &Crypticle, nonce: &str, now: SystemTime) -> Vec<u8> {
+        let ts = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+        let mut own = MapBuilder::new();
+        own.put("cmd", self.command).put("id", &us.id).put("nonce", nonce).put("ts", ts);
+        own.put("tok", Bin(&us.tok));
+        let (own_fields, own) = own.into_parts();
+        let mut header = Vec::new();
+        map_header(self.fields as usize + own_fields as usize, &mut header);
+        // Our fields come last, since the last of two equal keys wins.
+        let load = [&header[..], &self.body, &own];
+
+        let mut envelope = MapBuilder::new();
+        envelope.put("enc", "aes").put("version", VERSION).put("id", &us.id);
+        envelope.put("enc_algo", us.encryption.encryption_name()).put("sig_algo", us.signing.signing_name());
+        let (fields, envelope) = envelope.into_parts();
+        let mut out = Vec::new();
+        map_header(fields as usize + 1, &mut out);
+        out.extend_from_slice(&envelope);
+        "load".pack(&mut out);
+        let sealed_len = Crypticle::sealed_len(load.iter().map(|part| part.len()).sum());
+        rmp::encode::write_bin_len(&mut out, sealed_len as u32).expect("a Vec takes every write");
+        key.seal(&load, &mut out);
+        out
+    }
+}
+
+impl Reply {
+    pub fn read(reply: &[u8], key: &Crypticle, nonce: &str) -> Self {
+        let unknown = |why: &str| Self::Settled(Outcome::Unknown(why.into()));
+        let not_processed = |why: &str| Self::Settled(Outcome::NotProcessed(why.into()));
+        let Ok(reply) = Value::parse(reply) else { return unknown("the reply is not msgpack") };
+        if let Some(plain) = reply.as_bytes().and_then(|sealed| key.open(sealed)) {
+            return match plain.strip_prefix(nonce.as_bytes()).map(Value::parse) {
+                None => unknown("the reply has the nonce of another request"),
+                Some(Ok(value)) if value.is_nil() => Self::Settled(Outcome::Done),
+                // A version 2 master says this when it no longer holds our key.
+                Some(Ok(value)) if value.kind() == Kind::Map && value.is_empty() => Self::BadLoad,
+                Some(_) => Self::Settled(Outcome::Raised),
+            };
+        }
+        match clear_text(reply) {
+            Some(text) if text.starts_with("bad load") => Self::BadLoad,
+            Some(text) if reply.get("error").is_some() => {
+                not_processed(&format!("the master said \"{text}\""))
+            }
+            Some(text) => unknown(&format!("the master said \"{text}\"")),
+            None if reply.as_bytes().is_some() => Self::OtherKey,
+            None if is_cluster_retry(reply) => not_processed("the master's cluster is not ready"),
+            None => unknown("the reply is of no known form"),
+        }
+    }
+}
+
+/// The start of what a master says outside any encryption when it fails.
+pub(super) fn clear_text(reply: Value) -> Option<String> {
+    let text = reply.get("msg").or_else(|| reply.get("error")).unwrap_or(reply).as_str()?;
+    Some(text.chars().take(200).collect())
+}
+
+pub(super) fn is_cluster_retry(reply: Value) -> bool {
+    reply.get("load").and_then(|load| load.get("cluster_retry")).is_some_and(Value::is_truthy)
+}
+
 /// Leaves the body out, since payloads stay out of logs.
 impl std::fmt::Debug for Request {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} of {} bytes", self.command, self.body.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::salt::msgpack::Fields;
+    use crate::salt::msgpack::testing::from_json;
+    use crate::salt::testing::{RELAY_KEY, credentials, crypticle, seal};
+
+    #[test]
+    fn a_sealed_request_holds_its_body_and_our_fields_win() {
+        let mut body = MapBuilder::new();
+        body.put("events", [1, 2]).put("id", "another");
+        let (fields, body) = body.into_parts();
+        let now = SystemTime::UNIX_EPOCH + Duration::from_secs(9);
+        let sealed =
+            Request { command: "_minion_event", fields, body }.seal(&credentials(), &crypticle(1), "n", now);
+
+        let envelope = Fields::scan(&sealed).unwrap();
+        assert_eq!([envelope.text("enc"), envelope.text("id")], [Some("aes"), Some("relay")]);
+        let plain = crypticle(1).open(envelope.get("load").unwrap().as_bytes().unwrap()).unwrap();
+        let load = Fields::scan(&plain).unwrap();
+        assert_eq!(
+            ["cmd", "id", "nonce"].map(|key| load.text(key).unwrap()),
+            ["_minion_event", "relay", "n"]
+        );
+        assert_eq!(load.get("ts").unwrap().as_f64(), Some(9.0));
+        assert_eq!(load.get("events").unwrap().raw(), [0x92, 1, 2]);
+        let tok = load.get("tok").unwrap().as_bytes().unwrap();
+        assert!(RELAY_KEY.public().unwrap().verifies_x931(b"salt", tok));
+    }
+
+    #[test]
+    fn only_a_sealed_nil_with_our_nonce_is_success() {
+        let read = |reply: Vec<u8>| Reply::read(&reply, &crypticle(1), "nonce");
+        let sealed = |key, plain: &[u8]| read(Bin(&seal(&crypticle(key), plain)).packed());
+        let clear = |value| read(from_json(&value));
+        assert_eq!(sealed(1, b"nonce\xc0"), Reply::Settled(Outcome::Done));
+        assert_eq!(sealed(1, b"nonce\xa0"), Reply::Settled(Outcome::Raised));
+        assert_eq!(sealed(2, b"nonce\xc0"), Reply::OtherKey);
+        for reply in [sealed(1, b"nonce\x80"), clear(json!("bad load")), clear(json!({"msg": "bad load"}))] {
+            assert_eq!(reply, Reply::BadLoad);
+        }
+        for reply in [clear(json!({"load": {"cluster_retry": true}})), clear(json!({"error": "no pool"}))] {
+            assert!(matches!(reply, Reply::Settled(Outcome::NotProcessed(_))), "{reply:?}");
+        }
+        for reply in
+            [sealed(1, b"other\xc0"), clear(json!(null)), clear(json!("Some exception")), read(vec![])]
+        {
+            assert!(matches!(reply, Reply::Settled(Outcome::Unknown(_))), "{reply:?}");
+        }
     }
 }
