@@ -12,3 +12,5 @@ pub mod quarantine;
 pub mod salt;
 pub mod spool;
 pub mod status;
+pub mod transport;
+pub mod upper;

@@ -1,0 +1,89 @@
+//! Publishing jobs on the lower master.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use nix::unistd::{Uid, User};
+
+use crate::config::Settings;
+use crate::salt::publish::{AUTHENTICATION_ERROR, AUTHORIZATION_ERROR, Publish, Published};
+use crate::transport::{Endpoint, Failure, Pool, max_request_bytes};
+
+pub struct Publisher {
+    pool: Pool,
+    /// The key of the master's own user, the only one under which the master enforces `auth_list`.
+    master_key: PathBuf,
+    /// The key of the account that the relay runs as.
+    own_key: Option<PathBuf>,
+    max_bytes: usize,
+    timeout: Duration,
+}
+
+impl Publisher {
+    pub fn new(settings: &Settings) -> Self {
+        let lower = &settings.lower;
+        let key_file = |user: &str| lower.cachedir.join(format!(".{user}_key"));
+        Self {
+            pool: Pool::new(Endpoint::lower(lower)),
+            master_key: key_file(&lower.user),
+            own_key: User::from_uid(Uid::effective()).ok().flatten().map(|user| key_file(&user.name)),
+            max_bytes: max_request_bytes(lower.transport),
+            timeout: settings.relay.request_timeout,
+        }
+    }
+
+    pub async fn publish(&self, job: &Publish) -> Published {
+        if job.body.len() > self.max_bytes {
+            let message = format!("the job is over the {} bytes that the lower master takes", self.max_bytes);
+            return Published::refused("PublishError", message);
+        }
+        let mut refused: Option<(String, Published)> = None;
+        loop {
+            let lease = match self.pool.lease().await {
+                Ok(lease) => lease,
+                Err(error) => return Published::Unreachable(error.to_string()),
+            };
+            // A 3006 master makes a new key at each start, so the file is read after connecting, for each job.
+            let key = match self.key(job.restricted) {
+                Ok(key) => key,
+                Err(verdict) => return verdict,
+            };
+            if let Some((_, verdict)) = refused.take_if(|(tried, _)| *tried == key) {
+                return verdict;
+            }
+            let verdict = match lease.exchange(job.message(&key), self.timeout).await {
+                Ok(reply) => Published::read(&reply),
+                Err(Failure::NotSent(error)) => Published::Unreachable(error.to_string()),
+                Err(Failure::Unanswered(error)) => Published::Unknown(error.to_string()),
+            };
+            if refused.is_some() || !verdict.is_refused_as(AUTHENTICATION_ERROR) {
+                return verdict;
+            }
+            refused = Some((key, verdict));
+        }
+    }
+
+    fn key(&self, restricted: bool) -> Result<String, Published> {
+        let error = match read_key(&self.master_key) {
+            Ok(key) => return Ok(key),
+            Err(error) => error,
+        };
+        let why = format!("cannot read {}: {error}", self.master_key.display());
+        match self.own_key.as_ref().and_then(|file| read_key(file).ok()) {
+            Some(key) if !restricted => Ok(key),
+            Some(_) => Err(Published::refused(
+                AUTHORIZATION_ERROR,
+                format!("the lower master enforces a user's limits only under its own user's key; {why}"),
+            )),
+            // A master that is starting has yet to write it.
+            None if error.kind() == io::ErrorKind::NotFound => Err(Published::Unreachable(why)),
+            None => Err(Published::refused(AUTHENTICATION_ERROR, why)),
+        }
+    }
+}
+
+fn read_key(file: &PathBuf) -> io::Result<String> {
+    let key = std::fs::read_to_string(file)?;
+    if key.is_empty() { Err(io::Error::new(io::ErrorKind::NotFound, "it is empty")) } else { Ok(key) }
+}

@@ -1,0 +1,102 @@
+//! Requests to one port. Each request in flight has a connection to itself, since `ws` cannot tell replies apart.
+
+use std::cell::RefCell;
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
+use tokio::task::JoinHandle;
+
+use super::connection::{Connection, Role};
+use super::{Endpoint, within};
+
+pub struct Pool {
+    endpoint: Endpoint,
+    idle: RefCell<Vec<Parked>>,
+    /// A fixed source port allows one connection at a time.
+    slots: Semaphore,
+}
+
+/// A connection that is ready for one request.
+pub struct Lease<'a> {
+    pool: &'a Pool,
+    connection: Connection,
+    _slot: SemaphorePermit<'a>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The master cannot have the whole request.
+    #[error(transparent)]
+    NotSent(io::Error),
+    #[error(transparent)]
+    Unanswered(io::Error),
+}
+
+impl From<Failure> for io::Error {
+    fn from((Failure::NotSent(error) | Failure::Unanswered(error)): Failure) -> Self {
+        error
+    }
+}
+
+impl Pool {
+    pub fn new(endpoint: Endpoint) -> Self {
+        let slots = Semaphore::new(if endpoint.source_port.is_some() { 1 } else { Semaphore::MAX_PERMITS });
+        Self { endpoint, idle: RefCell::default(), slots }
+    }
+
+    /// An idle connection that is still open, or a new one.
+    pub async fn lease(&self) -> io::Result<Lease<'_>> {
+        let _slot = self.slots.acquire().await.map_err(io::Error::other)?;
+        let connection = loop {
+            let Some(parked) = self.idle.borrow_mut().pop() else {
+                break Connection::open(&self.endpoint, Role::Request).await?;
+            };
+            if let Some(connection) = parked.take().await {
+                break connection;
+            }
+        };
+        Ok(Lease { pool: self, connection, _slot })
+    }
+
+    /// Closes the idle connections, so that the next request looks the name up again.
+    pub fn clear(&self) {
+        self.idle.borrow_mut().clear();
+    }
+}
+
+impl Lease<'_> {
+    /// Sends `request` and waits for the reply, each for at most `limit`.
+    pub async fn exchange(mut self, request: Vec<u8>, limit: Duration) -> Result<Bytes, Failure> {
+        within(limit, "room to send", self.connection.send(request)).await.map_err(Failure::NotSent)?;
+        let reply = within(limit, "reply", self.connection.message()).await.map_err(Failure::Unanswered)?;
+        self.pool.idle.borrow_mut().push(Parked::new(self.connection));
+        Ok(reply)
+    }
+}
+
+/// An idle connection, in a task that answers the master's pings and notices when it closes.
+struct Parked {
+    recall: oneshot::Sender<()>,
+    task: JoinHandle<Option<Connection>>,
+}
+
+impl Parked {
+    fn new(mut connection: Connection) -> Self {
+        let (recall, recalled) = oneshot::channel();
+        let task = tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                _ = connection.message() => None,
+                _ = recalled => Some(connection),
+            }
+        });
+        Self { recall, task }
+    }
+
+    async fn take(self) -> Option<Connection> {
+        drop(self.recall);
+        self.task.await.ok()?
+    }
+}

@@ -1,0 +1,130 @@
+//! Which key an upper master must have.
+//!
+//! `salt-syndic` pins one key for all upper masters in `syndic_master.pub`. That file is always kept, for a way
+//! back. With several masters, each one that is met for the first time also gets `syndic_master.<name>.pub`, which
+//! wins. A `syndic_master.pub` that is a copy of none of those was inherited, and binds each master that has no
+//! file of its own.
+
+use std::path::{Path, PathBuf};
+
+use super::identity::{read_public, write_public};
+use super::{KeyError, LinkError};
+use crate::config::{HashType, LinkSettings, Settings, UpperMaster};
+use crate::salt::rsa::PublicKey;
+use crate::salt::signin::{Session, Signed};
+
+/// The pin of one master. The files are read at each sign-in, so a corrected one needs no restart.
+pub struct Pins {
+    link: LinkSettings,
+    shared: PathBuf,
+    own: PathBuf,
+    /// The own files of the other upper masters.
+    others: Vec<PathBuf>,
+}
+
+impl Pins {
+    pub fn new(settings: &Settings, master: &UpperMaster) -> Self {
+        let file = |master: &UpperMaster| {
+            let escaped = |byte: u8| match byte.is_ascii_alphanumeric() || b".-_:".contains(&byte) {
+                true => char::from(byte).to_string(),
+                false => format!("%{byte:02X}"),
+            };
+            let name: String = master.name.bytes().map(escaped).collect();
+            settings.link.pki_dir.join(format!("syndic_master.{name}.pub"))
+        };
+        Self {
+            link: settings.link.clone(),
+            shared: settings.link.pki_dir.join("syndic_master.pub"),
+            own: file(master),
+            others: settings.uppers.iter().filter(|other| other.name != master.name).map(file).collect(),
+        }
+    }
+
+    /// The key that binds this master, and the file that holds it.
+    pub fn pinned(&self) -> Result<Option<(PublicKey, &Path)>, KeyError> {
+        if let Some(key) = read_if_present(&self.own)? {
+            return Ok(Some((key, &self.own)));
+        }
+        let is_anothers = |key: &PublicKey| {
+            self.others.iter().any(|file| read_public(file).is_ok_and(|other| other == *key))
+        };
+        Ok(read_if_present(&self.shared)?.filter(|key| !is_anothers(key)).map(|key| (key, &*self.shared)))
+    }
+
+    /// Decides whether to trust the key that signed a session. True means that the key is yet to be pinned.
+    pub fn judge(&self, session: &Session) -> Result<bool, LinkError> {
+        let (link, key) = (&self.link, &session.master_key);
+        let pinned = self.pinned()?;
+        let is_pinned = pinned.as_ref().is_some_and(|(pinned, _)| pinned == key);
+        let is_listed =
+            key.fingerprints(link.hash_type.digest()).iter().any(|form| link.fingers.contains(form));
+        let offered = || fingerprint(key, link.hash_type);
+        if link.verify_master_pubkey_sign {
+            let endorsement = session.endorsement.as_ref().ok_or(LinkError::NotEndorsed)?;
+            let signer = link.pki_dir.join(format!("{}.pub", link.master_sign_key_name));
+            if (!is_pinned || link.always_verify_signature) && !endorsement.is_by(&read_public(&signer)?) {
+                return Err(LinkError::BadEndorsement(signer));
+            }
+        } else if let Some((pinned, file)) = pinned.filter(|_| !is_pinned) {
+            // An inherited pin may be another master's, which syndic_finger can settle.
+            if !(is_listed && file != self.target()) {
+                let pinned = fingerprint(&pinned, link.hash_type);
+                let own_file = self.target().into();
+                return Err(LinkError::KeyChanged {
+                    file: file.into(),
+                    own_file,
+                    pinned,
+                    offered: offered(),
+                });
+            }
+        }
+        if !is_listed && !link.fingers.is_empty() {
+            return Err(LinkError::WrongFinger { expected: link.fingers.join(" or "), offered: offered() });
+        }
+        Ok(!is_pinned)
+    }
+
+    /// Checks that a denial comes from the pinned master, if there is one.
+    pub fn check_denial(&self, denial: &Signed) -> Result<(), LinkError> {
+        match self.pinned()? {
+            Some((key, file)) if !denial.is_by(&key) => Err(LinkError::ForeignDenial {
+                file: file.into(),
+                own_file: self.target().into(),
+                pinned: fingerprint(&key, self.link.hash_type),
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Pins a key that [`judge`](Self::judge) has passed, and gives the file that holds it.
+    pub fn pin(&self, key: &PublicKey) -> Result<&Path, KeyError> {
+        let shared = read_if_present(&self.shared)?;
+        let follows = shared.is_none() || shared == read_if_present(&self.own)?;
+        write_public(self.target(), key)?;
+        if follows && self.target() != self.shared {
+            write_public(&self.shared, key)?;
+        }
+        Ok(self.target())
+    }
+
+    /// Where this master's key belongs.
+    fn target(&self) -> &Path {
+        if self.others.is_empty() && !self.own.exists() { &self.shared } else { &self.own }
+    }
+}
+
+/// A key's fingerprint in both of the forms that `salt-key` prints.
+pub fn fingerprint(key: &PublicKey, hash: HashType) -> String {
+    let [classic, whole_file, _] = key.fingerprints(hash.digest());
+    format!("{classic} (on 3008: {whole_file})")
+}
+
+fn read_if_present(path: &Path) -> Result<Option<PublicKey>, KeyError> {
+    match read_public(path) {
+        Err(error) if error.is_missing() => Ok(None),
+        read => read.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests;
