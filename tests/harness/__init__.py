@@ -2,10 +2,10 @@
 
 from .bus import Bus, Event, event_body, pack, unpack
 from .daemon import Config, Daemon
-from .jobs import Job, made_up_return, new_jid
+from .jobs import Gate, Job, made_up_return, new_jid
 from .keys import key_pair
 from .lab import Lab
-from .master import EAUTH, PASSWORD, Api, Master, PublishError
+from .master import EAUTH, PASSWORD, Api, Master, PublishError, login
 from .minion import Minion, ProxyMinion
 from .process import Result
 from .relay import Link, Relay, Syndic
@@ -25,8 +25,8 @@ from .waiting import PATIENCE, wait_until
 
 __all__ = [
     "EAUTH", "OLD_RELEASES", "PAIRS", "PASSWORD", "PATIENCE", "RELEASES", "REPOSITORY", "UPPER",
-    "V3006", "V3007", "V3008", "Api", "Bus", "Config", "Daemon", "Event", "Job", "Lab", "Link",
-    "Master", "Minion", "ProxyMinion", "PublishError", "Relay", "Result", "Site", "Syndic",
-    "build_site", "event_body", "key_pair", "made_up_return", "new_jid", "pack", "relay_binary",
-    "salt_program", "unpack", "wait_until",
+    "V3006", "V3007", "V3008", "Api", "Bus", "Config", "Daemon", "Event", "Gate", "Job", "Lab",
+    "Link", "Master", "Minion", "ProxyMinion", "PublishError", "Relay", "Result", "Site", "Syndic",
+    "build_site", "event_body", "key_pair", "login", "made_up_return", "new_jid", "pack",
+    "relay_binary", "salt_program", "unpack", "wait_until",
 ]  # fmt: skip

@@ -30,6 +30,24 @@ def made_up_return(jid: str, minion: str, **fields: Any) -> tuple[str, dict[str,
     return f"salt/job/{jid}/ret/{minion}", data_and_result | fields
 
 
+class Gate:
+    """Holds a job back: publish `cmd.run` with `command`, and `open` to let it return."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        # It also ends when the lab's folder goes.
+        self.command = (
+            f"touch {folder}/reached; "
+            f"while [ -d {folder} ] && [ ! -e {folder}/open ]; do sleep 0.1; done"
+        )
+
+    def wait_reached(self) -> None:
+        wait_until((self._folder / "reached").exists, "a minion to start the job")
+
+    def open(self) -> None:
+        (self._folder / "open").touch()
+
+
 @dataclass(frozen=True)
 class Job:
     master: Master
@@ -49,6 +67,10 @@ class Job:
     def returns(self, minion: str = "*") -> list[Event]:
         """The returns on the bus so far, repeats included."""
         return self.master.bus.find(f"salt/job/{self.jid}/ret/{minion}")
+
+    def published(self) -> list[Event]:
+        """The `new` events so far: one for each time that this master published the job."""
+        return self.master.bus.find(f"salt/job/{self.jid}/new")
 
     @property
     def folder(self) -> Path:

@@ -211,6 +211,11 @@ class Api(Daemon):
         return [salt_program(self.master.release, "salt-api"), "-c", self.config_dir]
 
 
+def login(user: str = "admin") -> Config:
+    """Options for `Master.publish` that go through eauth."""
+    return {"eauth": "sharedsecret", "username": user, "password": PASSWORD}
+
+
 PASSWORD = "correct-horse-battery"
 #: Master settings under which `admin`, with `PASSWORD` and eauth `sharedsecret`, may do anything.
 EAUTH: Config = {

@@ -39,7 +39,6 @@ class Minion(Daemon):
         self.id = minion_id
         self.master = master
         self.release = release or master.release
-        #: Execution modules written to `modules_dir` before a start are loaded.
         self.modules_dir = self.root / "extra/modules"
         self.modules_dir.mkdir(parents=True)
         self.files[self.config_file] = self._defaults() | (config or {})
@@ -92,6 +91,10 @@ class Minion(Daemon):
         """Also takes its key from the master, where a glob would go on matching it."""
         super().remove()
         (self.master.pki_dir / "minions" / self.id).unlink(missing_ok=True)
+
+    def add_module(self, name: str, source: str) -> None:
+        """Adds an execution module. A running minion finds it when it is first called."""
+        (self.modules_dir / f"{name}.py").write_text(source)
 
     def call(self, *args: object) -> Result:
         """Runs `salt-call` with JSON output."""

@@ -191,12 +191,23 @@ class Relay(Link):
 
         return self.wait_for(read, "/status")
 
+    def losses(self) -> int:
+        """How many events and returns the relay has skipped or dropped, for any reason."""
+        status = self.status()
+        flows = [upper[kind] for upper in status["uppers"] for kind in ("returns", "events")]
+        counts = [status["lower"]["skipped"], *(flow["dropped"] for flow in flows)]
+        return sum(sum(by_reason.values()) for by_reason in counts)
+
     def drain(self) -> None:
         # Requests overtake each other, so the first marker only shows that the relay has read
         # the bus. The second follows the last acknowledgement, and flushes the upper taps.
         self.send_marker()
-        self.wait_for(self._is_idle, "empty queues")
+        self.wait_idle()
         self.send_marker()
+
+    def wait_idle(self) -> None:
+        """Waits until nothing that the relay has read is still on its way to a live master."""
+        self.wait_for(self._is_idle, "empty queues")
 
     def _is_idle(self) -> bool:
         status = self.status()

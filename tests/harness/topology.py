@@ -12,7 +12,8 @@ from .releases import V3006
 
 L = TypeVar("L", bound=Link)
 
-#: What a master above a relay needs. A short `syndic_wait` lets the CLI end sooner.
+#: What a master above a relay needs. A short `syndic_wait` lets the CLI end sooner, but on a slow
+#: machine too soon if it has a direct minion's answer: let one CLI call target only one tier.
 UPPER: Config = {"order_masters": True, "syndic_wait": 1}
 
 
@@ -46,7 +47,9 @@ def build_site(
     """Starts a site of the (upper, lower) releases and proves it. Both masters have `EAUTH`."""
     top = Master(lab, "upper", releases[0], UPPER | EAUTH | (upper or {}))
     bottom = Master(lab, "lower", releases[1], EAUTH | (lower or {}))
-    direct, behind = Minion(top, "direct"), Minion(bottom, "behind")
+    # The two minions must be alike, and a minion may not be newer than its master.
+    direct = Minion(top, "direct", release=min(releases))
+    behind = Minion(bottom, "behind", release=min(releases))
     site = Site(lab, top, bottom, link(bottom, top), direct, behind)
     lab.prove()
     return site
