@@ -31,8 +31,12 @@ impl Add<Duration> for Now {
 
 /// Reads a `_stamp`: ISO 8601 in UTC, with an offset from 3008 on and none before.
 pub fn parse_stamp(stamp: &str) -> Option<SystemTime> {
-    let without_offset = || Offset::UTC.to_timestamp(stamp.parse::<DateTime>()?);
-    stamp.parse::<Timestamp>().or_else(|_| without_offset()).ok().map(SystemTime::from)
+    let has_offset = stamp.get("0000-00-00".len()..)?.bytes().any(|byte| matches!(byte, b'+' | b'-' | b'Z'));
+    let time = match has_offset {
+        true => stamp.parse::<Timestamp>(),
+        false => Offset::UTC.to_timestamp(stamp.parse::<DateTime>().ok()?),
+    };
+    time.ok().map(SystemTime::from)
 }
 
 /// Writes a `_stamp` in the form without an offset.

@@ -33,6 +33,10 @@ impl MapBuilder {
         Self::default()
     }
 
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { count: 0, pairs: Vec::with_capacity(bytes) }
+    }
+
     pub fn put(&mut self, key: &str, value: impl Pack) -> &mut Self {
         key.pack(&mut self.pairs);
         value.pack(&mut self.pairs);
@@ -46,6 +50,17 @@ impl MapBuilder {
             Some(value) => self.put(key, value),
             None => self,
         }
+    }
+
+    /// Puts the field unless the map would then be larger than `max_bytes`, and gives whether it did.
+    pub fn put_within(&mut self, key: &str, value: impl Pack, max_bytes: usize) -> bool {
+        let before = self.pairs.len();
+        let fits = self.put(key, value).pairs.len() <= max_bytes;
+        if !fits {
+            self.pairs.truncate(before);
+            self.count -= 1;
+        }
+        fits
     }
 
     /// Adds a packed key and value, such as [`Field::pair`](super::Field::pair).

@@ -1,0 +1,181 @@
+//! One thing that waits to go up, in one allocation.
+//!
+//! The spool stores these bytes as they are, so the layout is part of its format:
+//!
+//! | Bytes | Content |
+//! |---|---|
+//! | 1 | [`Kind`] |
+//! | 1 | [`Flags`] |
+//! | 8 | the event's time on the lower bus, in microseconds since 1970, little-endian |
+//! | 2, 2 | the lengths of the jid and of the name, little-endian |
+//! | | the jid, the name, then one msgpack map |
+
+use std::ops::BitOr;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+
+use crate::salt::msgpack::{Fields, MapBuilder};
+
+const HEADER_BYTES: usize = 14;
+
+#[derive(Clone)]
+pub struct Item(Bytes);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// A minion's return. The name is the minion's id.
+    Return = 0,
+    /// The record of a job that the upper master did not publish.
+    Record = 1,
+    /// The minions to expect for a job. The name is the tag, which is fired with its prefixed copy.
+    List = 2,
+    /// An event to fire under its tag, the name, and under the prefixed tag.
+    Event = 3,
+    /// An event to fire under its tag alone.
+    Verbatim = 4,
+    /// A start event. It takes a request of its own, and the map holds that request's fields.
+    Start = 5,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Flags(u8);
+
+impl Flags {
+    pub const NONE: Self = Self(0);
+    /// Made from the lower job cache.
+    pub const REBUILT: Self = Self(1);
+    /// Known to make the upper master raise, which would cost the rest of a batch.
+    pub const ALONE: Self = Self(2);
+    /// Later items of its job wait until it is acknowledged.
+    pub const GATE: Self = Self(4);
+    /// Says something of this moment only, and is not worth spooling.
+    pub const TRANSIENT: Self = Self(8);
+
+    pub fn when(self, condition: bool) -> Self {
+        if condition { self } else { Self::NONE }
+    }
+
+    pub fn has(self, flag: Self) -> bool {
+        self.0 & flag.0 != 0
+    }
+}
+
+impl BitOr for Flags {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// All of an item but its map. `jid` and `name` are ids and tags, which are far shorter than 64 KiB.
+#[derive(Debug, Clone, Copy)]
+pub struct Label<'a> {
+    pub kind: Kind,
+    pub flags: Flags,
+    pub stamp: SystemTime,
+    /// Empty for an item that is not ordered with a job.
+    pub jid: &'a str,
+    pub name: &'a str,
+}
+
+impl Label<'_> {
+    /// The item with this packed map.
+    pub fn item(self, map: &[u8]) -> Item {
+        let mut bytes = self.header(map.len());
+        bytes.extend_from_slice(map);
+        Item(bytes.into())
+    }
+
+    /// The item with the `fields` that `keep` wants, byte for byte and in their order, and then `added`.
+    pub fn splice(self, fields: &Fields, keep: impl Fn(&[u8]) -> bool, added: MapBuilder) -> Item {
+        let (mut count, added) = added.into_parts();
+        let mut bytes = self.header(5 + fields.raw().len() + added.len());
+        let count_at = bytes.len() + 1;
+        bytes.extend_from_slice(&[0xdf, 0, 0, 0, 0]);
+        for field in fields.iter().filter(|field| keep(field.name)) {
+            bytes.extend_from_slice(field.pair);
+            count += 1;
+        }
+        bytes.extend_from_slice(&added);
+        bytes[count_at..count_at + 4].copy_from_slice(&count.to_be_bytes());
+        // The queue's bound counts lengths, so no spare capacity may stay behind.
+        Item(bytes.into_boxed_slice().into())
+    }
+
+    fn header(self, map_bytes: usize) -> Vec<u8> {
+        let micros = self.stamp.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
+        let mut bytes = Vec::with_capacity(HEADER_BYTES + self.jid.len() + self.name.len() + map_bytes);
+        bytes.extend_from_slice(&[self.kind as u8, self.flags.0]);
+        bytes.extend_from_slice(&micros.to_le_bytes());
+        bytes.extend_from_slice(&(self.jid.len() as u16).to_le_bytes());
+        bytes.extend_from_slice(&(self.name.len() as u16).to_le_bytes());
+        bytes.extend_from_slice(self.jid.as_bytes());
+        bytes.extend_from_slice(self.name.as_bytes());
+        bytes
+    }
+}
+
+impl Item {
+    /// Takes back what [`Self::bytes`] gave, unless it is damaged.
+    pub fn from_bytes(bytes: Bytes) -> Option<Self> {
+        let item = Self(bytes);
+        let is_whole = item.0.len() >= HEADER_BYTES
+            && item.0[0] <= Kind::Start as u8
+            && item.map_at() <= item.0.len()
+            && Fields::scan(item.map()).is_ok();
+        is_whole.then_some(item)
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.0
+    }
+
+    pub fn label(&self) -> Label<'_> {
+        let micros = self.0[2..].first_chunk().copied().map_or(0, u64::from_le_bytes);
+        let stamp = SystemTime::UNIX_EPOCH + Duration::from_micros(micros);
+        Label { kind: self.kind(), flags: self.flags(), stamp, jid: self.jid(), name: self.name() }
+    }
+
+    pub fn kind(&self) -> Kind {
+        [Kind::Return, Kind::Record, Kind::List, Kind::Event, Kind::Verbatim, Kind::Start]
+            [usize::from(self.0[0])]
+    }
+
+    pub fn flags(&self) -> Flags {
+        Flags(self.0[1])
+    }
+
+    pub fn jid(&self) -> &str {
+        str::from_utf8(&self.0[HEADER_BYTES..self.name_at()]).unwrap_or_default()
+    }
+
+    pub fn name(&self) -> &str {
+        str::from_utf8(&self.0[self.name_at()..self.map_at()]).unwrap_or_default()
+    }
+
+    pub fn map(&self) -> &[u8] {
+        &self.0[self.map_at()..]
+    }
+
+    fn name_at(&self) -> usize {
+        HEADER_BYTES + usize::from(u16::from_le_bytes([self.0[10], self.0[11]]))
+    }
+
+    fn map_at(&self) -> usize {
+        self.name_at() + usize::from(u16::from_le_bytes([self.0[12], self.0[13]]))
+    }
+}
+
+/// Names the item for a log line, without its payload.
+impl std::fmt::Display for Item {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.kind() {
+            Kind::Return => write!(f, "the return of {} for job {}", self.name(), self.jid()),
+            Kind::Record => write!(f, "the record of job {}", self.jid()),
+            Kind::List => write!(f, "the minion list of job {}", self.jid()),
+            Kind::Event | Kind::Verbatim | Kind::Start => write!(f, "the event {}", self.name()),
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! What waits for one upper master: bounded in bytes, and ordered no more than it must be.
+//!
+//! Items stand in lanes, and a lane has one request in flight at most. Plain events share a lane, and so do
+//! minion lists. Returns are spread over several lanes by minion, so that requests run in parallel while each
+//! minion's returns keep their order. An item that its job must wait for, such as a list, is a gate.
+//!
+//! The lanes come in several [`Track`]s that are served in turn. A job published during a backlog gets a track
+//! of its own, and so overtakes it.
+
+mod item;
+mod lane;
+mod request;
+#[cfg(test)]
+mod tests;
+
+use std::hash::BuildHasher;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use foldhash::fast::FixedState;
+pub use item::{Flags, Item, Kind, Label};
+pub use lane::Entry;
+use lane::{Gate, Lane, Place};
+pub use request::{request, weight};
+
+/// An item that has waited this long is part of a backlog.
+pub const BACKLOG_AGE: Duration = Duration::from_secs(1);
+
+/// A track that holds this many items is behind, however young they are.
+const BACKLOG_ITEMS: usize = 1000;
+
+/// What an entry costs besides its item's bytes: itself, the slack of its lane and the allocator's headers.
+const ENTRY_OVERHEAD: usize = 192;
+
+const TRACKS: usize = 4;
+const LIST_LANE: usize = 0;
+const EVENT_LANE: usize = 1;
+const FIRST_RETURN_LANE: usize = 2;
+
+pub struct Queue {
+    lanes: Vec<Lane>,
+    lanes_per_track: usize,
+    /// The newest unacknowledged gate of each job, by the hash of its jid.
+    gates: HashMap<u64, Gate>,
+    next_seq: u64,
+    last_track: usize,
+    bytes: usize,
+    max_bytes: usize,
+    overhead: usize,
+    returns: u64,
+    others: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Track(usize);
+
+impl Track {
+    /// Where everything goes that has no reason to overtake.
+    pub const MAIN: Self = Self(0);
+    /// For the relay's news of itself, which is of most use during a backlog.
+    pub const EXPRESS: Self = Self(TRACKS - 1);
+}
+
+/// How much one request may take.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    pub items: usize,
+    /// In units of [`weight`]. The first item is taken whatever it weighs.
+    pub bytes: usize,
+    pub lanes: usize,
+    /// Lanes whose first item came before this are passed over.
+    pub not_before: Option<Instant>,
+}
+
+impl Queue {
+    /// `overhead` is the memory that each queued item takes elsewhere.
+    pub fn new(max_bytes: usize, overhead: usize, return_lanes: usize) -> Self {
+        let lanes_per_track = FIRST_RETURN_LANE + return_lanes;
+        Self {
+            lanes: std::iter::repeat_with(Lane::default).take(TRACKS * lanes_per_track).collect(),
+            lanes_per_track,
+            gates: HashMap::default(),
+            next_seq: 0,
+            last_track: 0,
+            bytes: 0,
+            max_bytes,
+            overhead: ENTRY_OVERHEAD + overhead,
+            returns: 0,
+            others: 0,
+        }
+    }
+
+    /// The memory in use, by items in flight too.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn max_bytes(&self) -> usize {
+        self.max_bytes
+    }
+
+    /// How many returns, and how many other items, are waiting or in flight.
+    pub fn counts(&self) -> (u64, u64) {
+        (self.returns, self.others)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes == 0
+    }
+
+    pub fn oldest(&self) -> Option<Instant> {
+        oldest(&self.lanes)
+    }
+
+    /// The first track that is not behind, or the last if all are.
+    pub fn clear_track(&self, now: Instant) -> Track {
+        let is_clear = |lanes: &[Lane]| {
+            oldest(lanes).is_none_or(|received| now < received + BACKLOG_AGE)
+                && lanes.iter().map(|lane| lane.waiting.len()).sum::<usize>() < BACKLOG_ITEMS
+        };
+        self.lanes.chunks(self.lanes_per_track).position(is_clear).map_or(Track::EXPRESS, Track)
+    }
+
+    /// A backlog leaves a sixteenth of the room to the jobs that overtake it.
+    pub fn fits(&self, item: &Item, track: Track) -> bool {
+        let reserved = if track == Track::MAIN && !self.is_empty() { self.max_bytes / 16 } else { 0 };
+        self.bytes + self.cost(item) + reserved <= self.max_bytes
+    }
+
+    /// Adds an item that [fits](Self::fits), and gives its number.
+    pub fn push(&mut self, item: Item, track: Track, received: Instant) -> u64 {
+        let spread = |text| hash(text) as usize % (self.lanes_per_track - FIRST_RETURN_LANE);
+        let lane = match item.kind() {
+            Kind::Return => FIRST_RETURN_LANE + spread(item.name()),
+            Kind::Record => FIRST_RETURN_LANE + spread(item.jid()),
+            Kind::List => LIST_LANE,
+            Kind::Event | Kind::Verbatim | Kind::Start => EVENT_LANE,
+        };
+        let (lane, seq) = ((track.0 * self.lanes_per_track + lane) as u16, self.next_seq);
+        let after = match item.flags().has(Flags::GATE) {
+            true => self.gates.insert(hash(item.jid()), Gate { lane, seq }),
+            false if self.gates.is_empty() => None,
+            false => self.gates.get(&hash(item.jid())).copied(),
+        };
+        self.next_seq += 1;
+        self.bytes += self.cost(&item);
+        *self.count_of(&item) += 1;
+        let is_alone = item.flags().has(Flags::ALONE);
+        let entry = Entry { item, seq, received, place: Place { lane, after }, is_alone };
+        self.lanes[usize::from(lane)].waiting.push_back(entry);
+        seq
+    }
+
+    /// Whether [`Self::evict_event`] would find one.
+    pub fn has_events(&self) -> bool {
+        self.lanes.iter().skip(EVENT_LANE).step_by(self.lanes_per_track).any(|lane| !lane.waiting.is_empty())
+    }
+
+    /// Removes the oldest plain event that is not in flight.
+    pub fn evict_event(&mut self) -> Option<Entry> {
+        let mut event_lanes = self.lanes.iter_mut().skip(EVENT_LANE).step_by(self.lanes_per_track);
+        let entry = event_lanes.find_map(|lane| lane.waiting.pop_front())?;
+        self.release(&entry);
+        Some(entry)
+    }
+
+    /// Removes the waiting items that `is_wanted` picks, oldest first.
+    pub fn extract(&mut self, is_wanted: impl Fn(&Item) -> bool) -> Vec<Entry> {
+        let mut taken = Vec::new();
+        for lane in &mut self.lanes {
+            let (wanted, kept): (Vec<_>, Vec<_>) =
+                lane.waiting.drain(..).partition(|entry| is_wanted(&entry.item));
+            lane.waiting = kept.into();
+            taken.extend(wanted);
+        }
+        taken.sort_unstable_by_key(|entry| entry.seq);
+        taken.iter().for_each(|entry| self.release(entry));
+        taken
+    }
+
+    /// The entries of the next request; none if nothing may go. They stay counted until [`Self::finish`].
+    pub fn take(&mut self, limits: Limits, weight: impl Fn(&Item) -> usize) -> Vec<Entry> {
+        let mut batch = Vec::new();
+        let per_track = self.lanes_per_track;
+        let mut tracks = (1..=TRACKS).map(|step| (self.last_track + step) % TRACKS);
+        let first =
+            tracks.find_map(|track| self.readiest(track * per_track..(track + 1) * per_track, limits));
+        let Some(mut lane) = first else { return batch };
+        self.last_track = lane / per_track;
+        let return_lanes = self.last_track * per_track + FIRST_RETURN_LANE..(self.last_track + 1) * per_track;
+
+        let (mut items, mut bytes) = (limits.items, 0);
+        for _ in 0..limits.lanes {
+            while let Some(entry) = self.lanes[lane].waiting.front().filter(|entry| self.is_clear(entry)) {
+                items = if entry.is_alone { 1 } else { items };
+                bytes += weight(&entry.item);
+                if !batch.is_empty() && (batch.len() >= items || bytes > limits.bytes) {
+                    return batch;
+                }
+                let head = (entry.seq, entry.received);
+                self.lanes[lane].flying.get_or_insert(head);
+                batch.extend(self.lanes[lane].waiting.pop_front());
+            }
+            match self.readiest(return_lanes.clone(), limits) {
+                Some(next) if return_lanes.contains(&lane) => lane = next,
+                _ => break,
+            }
+        }
+        batch
+    }
+
+    /// Forgets a batch that will not be sent again.
+    pub fn finish(&mut self, batch: &[Entry]) {
+        for entry in batch {
+            self.release(entry);
+            let lane = &mut self.lanes[usize::from(entry.place.lane)];
+            if lane.flying.take().is_some() {
+                lane.shrink();
+            }
+        }
+        if self.gates.is_empty() {
+            self.gates.shrink_to(64);
+        }
+    }
+
+    /// Puts a batch back where it stood.
+    pub fn put_back(&mut self, batch: Vec<Entry>) {
+        for entry in batch.into_iter().rev() {
+            let lane = &mut self.lanes[usize::from(entry.place.lane)];
+            lane.flying = None;
+            lane.waiting.push_front(entry);
+        }
+    }
+
+    /// Of the lanes that may send, the one that has waited longest.
+    fn readiest(&self, lanes: std::ops::Range<usize>, limits: Limits) -> Option<usize> {
+        let heads = lanes.filter(|&lane| self.lanes[lane].flying.is_none());
+        let heads = heads.filter_map(|lane| Some((lane, self.lanes[lane].waiting.front()?)));
+        let ready =
+            heads.filter(|(_, entry)| Some(entry.received) >= limits.not_before && self.is_clear(entry));
+        ready.min_by_key(|(_, entry)| entry.seq).map(|(lane, _)| lane)
+    }
+
+    fn is_clear(&self, entry: &Entry) -> bool {
+        let is_passed =
+            |gate: Gate| self.lanes[usize::from(gate.lane)].oldest().is_none_or(|(seq, _)| seq > gate.seq);
+        entry.place.after.is_none_or(is_passed)
+    }
+
+    fn release(&mut self, entry: &Entry) {
+        self.bytes -= self.cost(&entry.item);
+        *self.count_of(&entry.item) -= 1;
+        if entry.item.flags().has(Flags::GATE) {
+            let job = hash(entry.item.jid());
+            if self.gates.get(&job).is_some_and(|gate| gate.seq == entry.seq) {
+                self.gates.remove(&job);
+            }
+        }
+    }
+
+    fn cost(&self, item: &Item) -> usize {
+        item.bytes().len() + self.overhead
+    }
+
+    fn count_of(&mut self, item: &Item) -> &mut u64 {
+        if item.kind() == Kind::Return { &mut self.returns } else { &mut self.others }
+    }
+}
+
+fn oldest(lanes: &[Lane]) -> Option<Instant> {
+    lanes.iter().filter_map(Lane::oldest).map(|(_, received)| received).min()
+}
+
+/// The same in each run, so that a seeded simulation repeats.
+fn hash(text: &str) -> u64 {
+    FixedState::default().hash_one(text)
+}

@@ -1,0 +1,95 @@
+//! A batch of items as the request that an upper master expects.
+
+use foldhash::{HashSet, HashSetExt};
+
+use super::{Entry, Item, Kind};
+use crate::salt::msgpack::{Fields, Pack, array_header, map_header};
+use crate::salt::request::Request;
+
+/// At least the bytes that an item adds to a request in which it is not alone.
+pub fn weight(item: &Item, relay_id: &str) -> usize {
+    let copies = if item.kind() == Kind::Event { 2 } else { 1 };
+    copies * (item.bytes().len() + relay_id.len() + 32)
+}
+
+/// The request for entries that [`Queue::take`](super::Queue::take) gave. With none, it asks for nothing.
+pub fn request(batch: &[Entry], relay_id: &str) -> Request {
+    let mut body = Vec::with_capacity(batch.iter().map(|entry| weight(&entry.item, relay_id)).sum());
+    let (command, fields) = match batch.first().map(|entry| entry.item.kind()) {
+        None | Some(Kind::Return | Kind::Record) => ("_syndic_return", returns(batch, relay_id, &mut body)),
+        Some(Kind::List | Kind::Event | Kind::Verbatim) => {
+            ("_minion_event", events(batch, relay_id, &mut body))
+        }
+        Some(Kind::Start) => ("_minion_event", start(&batch[0].item, &mut body)),
+    };
+    Request { command, fields, body }
+}
+
+/// Returns of one job share an entry, which spares the upper master a look at its disk for each. All fields
+/// stay in the items, since an entry's `fun`, `out` or `master_id` would override theirs.
+fn returns(batch: &[Entry], relay_id: &str, out: &mut Vec<u8>) -> u32 {
+    let mut minions = HashSet::with_capacity(batch.len());
+    let mut groups = Vec::new();
+    let mut rest = batch;
+    while let Some(first) = rest.first() {
+        let jid = first.item.jid();
+        minions.clear();
+        // A second return of one minion would replace its first in the entry's map.
+        let shared = rest.iter().map(|entry| &entry.item);
+        let shared = shared.take_while(|item| {
+            item.kind() == Kind::Return && item.jid() == jid && minions.insert(item.name())
+        });
+        let group;
+        (group, rest) = rest.split_at(shared.count().max(1));
+        groups.push(group);
+    }
+
+    "load".pack(out);
+    array_header(groups.len(), out);
+    for group in groups {
+        let first = &group[0].item;
+        map_header(3 + usize::from(first.kind() == Kind::Record), out);
+        ["id", relay_id, "jid", first.jid(), "return"].iter().for_each(|text| text.pack(out));
+        if first.kind() == Kind::Record {
+            map_header(0, out);
+            "load".pack(out);
+            out.extend_from_slice(first.map());
+            continue;
+        }
+        map_header(group.len(), out);
+        for Entry { item, .. } in group {
+            item.name().pack(out);
+            out.extend_from_slice(item.map());
+        }
+    }
+    1
+}
+
+/// With a `pretag` the upper master makes the prefixed copies itself, but of every event in the request. So
+/// when some must go without one, the copies of the others are written out.
+fn events(batch: &[Entry], relay_id: &str, out: &mut Vec<u8>) -> u32 {
+    let pretag = format!("syndic/{relay_id}");
+    let doubled = batch.iter().filter(|entry| entry.item.kind() != Kind::Verbatim).count();
+    let uses_pretag = doubled == batch.len();
+    "events".pack(out);
+    array_header(batch.len() + if uses_pretag { 0 } else { doubled }, out);
+    let mut event = |tag: &str, item: &Item| {
+        map_header(2, out);
+        ["tag", tag, "data"].iter().for_each(|text| text.pack(out));
+        out.extend_from_slice(item.map());
+    };
+    for Entry { item, .. } in batch {
+        event(item.name(), item);
+        if !uses_pretag && item.kind() != Kind::Verbatim {
+            event(&format!("{pretag}/{}", item.name()), item);
+        }
+    }
+    "pretag".pack(out);
+    uses_pretag.then_some(pretag).pack(out);
+    2
+}
+
+fn start(item: &Item, out: &mut Vec<u8>) -> u32 {
+    let fields = Fields::scan(item.map());
+    fields.iter().flat_map(Fields::iter).map(|field| out.extend_from_slice(field.pair)).count() as u32
+}
