@@ -1,0 +1,110 @@
+//! `_relay`, the one key that the relay adds: the relays passed, and the values that cannot cross as they are.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use crate::salt::msgpack::{Fields, Kind, MapBuilder, Pack, Value};
+
+pub const KEY: &str = "_relay";
+
+/// The most relays that an event passes. One that has passed as many is going round in a ring.
+pub const MAX_HOPS: usize = 32;
+
+/// A value that would take `_relay` past this is left out, and `truncated` says so.
+const MAX_BYTES: usize = 64 << 10;
+
+const LONGEST_ID: usize = 255;
+
+/// Keys of a return that the upper master would choke on, or through which a minion could steer it or its CLI.
+const UNSAFE_KEYS: [&str; 4] = ["sig", "resource_id", "error", "minions"];
+
+/// What this hop did to a return.
+pub struct Marks<'a> {
+    pub rebuilt: bool,
+    pub restored: bool,
+    pub repaired: &'a [&'static str],
+}
+
+pub fn is_unsafe(key: &[u8]) -> bool {
+    UNSAFE_KEYS.iter().any(|name| name.as_bytes() == key)
+}
+
+/// The relays that an event has passed, lowest first. A minion may have made them up.
+pub fn hops<'a>(fields: &Fields<'a>) -> impl Iterator<Item = &'a str> + use<'a> {
+    let hops = fields.get(KEY).and_then(|earlier| earlier.get("hops"));
+    hops.into_iter()
+        .flat_map(Value::items)
+        .filter_map(Value::as_str)
+        .filter(|id| id.len() <= LONGEST_ID)
+        .take(MAX_HOPS)
+}
+
+/// The least `_relay`: its version and the relays passed.
+pub fn through(hops: &[&str]) -> MapBuilder {
+    let mut map = MapBuilder::with_capacity(96);
+    map.put("v", 1).put("hops", hops);
+    map
+}
+
+/// The `_relay` with which an event leaves. `marks` is given for a return.
+pub fn extend(fields: &Fields, relay_id: &str, marks: Option<&Marks>) -> MapBuilder {
+    let earlier = fields.get(KEY);
+    let carried = |key| earlier.and_then(|earlier| earlier.get(key));
+    let map = match earlier {
+        None => through(&[relay_id]),
+        Some(_) => through(&hops(fields).chain([relay_id]).collect::<Vec<_>>()),
+    };
+    let mut note = Note { map, truncated: false };
+    let is_text = |value: &Value| value.as_str().is_some();
+    note.keep("stamp", carried("stamp").filter(is_text).or_else(|| fields.get("_stamp").filter(is_text)));
+
+    let own = |key| fields.get(key).filter(|_| marks.is_some());
+    match own("sig") {
+        // Returners write JSON, which has no bytes.
+        Some(sig) => note.keep("sig", Some(BASE64_STANDARD.encode(sig.as_bytes().unwrap_or(sig.raw())))),
+        None => note.keep("sig", carried("sig").filter(is_text)),
+    }
+    for key in &UNSAFE_KEYS[1..] {
+        note.keep(key, own(key).or_else(|| carried(key)));
+    }
+
+    let marks = marks.unwrap_or(&Marks { rebuilt: false, restored: false, repaired: &[] });
+    let was = |key| carried(key).and_then(Value::as_bool) == Some(true);
+    note.map.put_some("rebuilt", (marks.rebuilt || was("rebuilt")).then_some(true));
+    note.map.put_some("restored", (marks.restored || was("restored")).then_some(true));
+    let repaired = carried("repaired").into_iter().flat_map(Value::items).filter_map(Value::as_str);
+    let repaired: Vec<_> = repaired.take(MAX_HOPS).chain(marks.repaired.iter().copied()).collect();
+    note.keep("repaired", Some(repaired).filter(|fields| !fields.is_empty()));
+
+    if let Some(earlier) = earlier {
+        note.keep_unknown(earlier);
+    }
+    note.map.put_some("truncated", (note.truncated || was("truncated")).then_some(true));
+    note.map
+}
+
+struct Note {
+    map: MapBuilder,
+    truncated: bool,
+}
+
+impl Note {
+    #[inline]
+    fn keep(&mut self, key: &str, value: Option<impl Pack>) {
+        let Some(value) = value else { return };
+        self.truncated |= !self.map.put_within(key, value, MAX_BYTES);
+    }
+
+    /// Keeps what a later release below may have added.
+    fn keep_unknown(&mut self, earlier: Value) {
+        self.truncated |= earlier.kind() != Kind::Map;
+        for (key, value) in earlier.entries() {
+            match key.as_str() {
+                Some("v" | "hops" | "stamp" | "rebuilt" | "restored" | "repaired" | "truncated") => {}
+                Some(key) if UNSAFE_KEYS.contains(&key) => {}
+                Some(key) => self.keep(key, Some(value)),
+                None => self.truncated = true,
+            }
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Tells the upper masters which minions to expect for a job.
+//!
+//! Two readers take these lists. The CLI adds the `minions` of any event tagged `syndic/<id>/<jid>`. The job
+//! cache stores the `minions` of any event that also has a `jid`, and before 3008 each list replaces the last.
+//! So the first list serves both, a later one goes to the CLI without a `jid`, and the whole roster follows
+//! for the cache under a tag that the CLI does not watch.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::Relay;
+use super::record;
+use super::returns::Return;
+use super::route::gate;
+use crate::queue::{Flags, Kind, Label, Track};
+use crate::salt::event::{Event, Tag};
+use crate::salt::ids::{Jid, MinionId};
+use crate::salt::msgpack::{self, MapBuilder, Value};
+use crate::salt::time::Now;
+
+/// The name of the event that holds a whole roster.
+const ROSTER_EVENT: &str = "expected";
+
+/// A roster waits this long for each of its names before it is sent again, so that a growing one costs the
+/// upper master a bounded share of its time.
+const WAIT_PER_NAME: Duration = Duration::from_micros(50);
+
+/// The jobs whose roster in an upper job cache is out of date, and when to send each.
+pub type StaleRosters = BTreeMap<Jid, Instant>;
+
+/// The minions that an event names for a job.
+pub struct List<'a> {
+    pub jid: &'a str,
+    pub minions: Value<'a>,
+    /// Whether the lower master itself is publishing the job.
+    pub is_announcement: bool,
+}
+
+pub fn list_in<'a>(event: &Event<'a>) -> Option<List<'a>> {
+    let minions = event.fields.get("minions").filter(|minions| minions.kind() == msgpack::Kind::Array)?;
+    let (jid, is_announcement) = match Tag::of(event.tag) {
+        Tag::New { jid } => (jid, true),
+        // Before 3008 a master fires this one just ahead of `new`, with no `jid` in it.
+        _ if is_tagged_with_jid(event, event.tag) => (event.tag, event.fields.get("jid").is_none()),
+        _ if event.tag.starts_with("syndic/") && event.tag.ends_with(ROSTER_EVENT) => {
+            (event.fields.text("jid")?, false)
+        }
+        _ => return None,
+    };
+    Some(List { jid, minions, is_announcement })
+}
+
+/// Whether an event says nothing but which minions to expect. The relay sends its own list in its place.
+pub fn is_only_a_list(event: &Event, inner: &str) -> bool {
+    let is_roster = inner == ROSTER_EVENT && inner != event.tag;
+    (is_roster || is_tagged_with_jid(event, inner)) && event.fields.get("minions").is_some()
+}
+
+fn is_tagged_with_jid(event: &Event, tag: &str) -> bool {
+    let digits = tag.bytes().take_while(u8::is_ascii_digit).count();
+    let is_salts = digits == 20 && matches!(tag.as_bytes().get(20), None | Some(b'_'));
+    is_salts || event.fields.text("jid") == Some(tag)
+}
+
+impl Relay {
+    /// Adds minions to a job that is in the table, and passes on what is news.
+    pub(super) fn expect<'a>(&mut self, jid: &str, minions: impl Iterator<Item = &'a str>, now: Now) {
+        let limit = self.jobs.roster_limit();
+        let Some(job) = self.jobs.get_mut(jid) else { return };
+        let (mut has_grown, mut untracked) = (false, Vec::new());
+        for minion in
+            minions.filter(|minion| MinionId::is_valid(minion) && !self.below.is_only_a_relay(minion))
+        {
+            if job.roster.bytes() < limit {
+                has_grown |= job.roster.add(minion);
+            } else if !job.roster.contains(minion) {
+                untracked.push(minion);
+            }
+        }
+        let mut is_stale = false;
+        for upper in self.uppers.route(job, None).iter().filter(|_| has_grown || !untracked.is_empty()) {
+            let was_listed = job.listed.has(upper);
+            self.uppers.introduce(upper, job, now);
+            if was_listed || !untracked.is_empty() {
+                // The batches of a 3008 CLI share a jid and take each other's events, so each needs every name.
+                let awaited: Vec<_> = job.roster.silent().chain(untracked.iter().copied()).collect();
+                let list =
+                    gate(Kind::List, job, now).item(&MapBuilder::new().put("minions", awaited).finish());
+                self.uppers.push(upper, list, job.track, now.mono);
+                is_stale = true;
+            }
+        }
+        if is_stale {
+            self.mark_stale(jid, now);
+        }
+        self.jobs.account(jid);
+    }
+
+    /// For a job that nobody announced, the minions that answer are the roster.
+    pub(super) fn expect_unannounced(&mut self, ret: &Return, now: Now) {
+        let limit = self.jobs.roster_limit();
+        let Some(job) = self.jobs.get_mut(ret.jid) else { return };
+        if job.fun.is_empty() {
+            job.fun = record::function_name(ret.fields);
+        }
+        if job.is_stored() && job.roster.bytes() < limit && job.roster.add(ret.minion) && job.roster.len() > 1
+        {
+            self.mark_stale(ret.jid, now);
+        }
+        self.jobs.account(ret.jid);
+    }
+
+    /// The `minions` with which a `new` event is forwarded, if they differ from its own.
+    pub(super) fn announced_minions<'a>(
+        &mut self,
+        event: &Event<'a>,
+        inner: &str,
+        now: Now,
+    ) -> Option<Vec<Value<'a>>> {
+        let Tag::New { jid } = Tag::of(inner) else { return None };
+        // It names only part of the roster, yet it will replace the list in the upper job cache.
+        if self.jobs.get(jid).is_some_and(|job| inner != event.tag || job.publications.len() > 1) {
+            self.mark_stale(jid, now);
+        }
+        let minions = event.fields.get("minions")?;
+        let is_relay = |minion: &Value| minion.as_str().is_some_and(|id| self.below.is_only_a_relay(id));
+        minions
+            .items()
+            .any(|minion| is_relay(&minion))
+            .then(|| minions.items().filter(|minion| !is_relay(minion)).collect())
+    }
+
+    fn mark_stale(&mut self, jid: &str, now: Now) {
+        if let Some(job) = self.jobs.get(jid).filter(|_| !self.stale_rosters.contains_key(jid)) {
+            self.stale_rosters.insert(job.jid.clone(), now.mono + WAIT_PER_NAME * job.roster.len() as u32);
+        }
+    }
+
+    pub(super) fn send_stale_rosters(&mut self, now: Now) {
+        let due: Vec<_> = self.stale_rosters.extract_if(.., |_, due| *due <= now.mono).collect();
+        for job in due.iter().filter_map(|(jid, _)| self.jobs.get(jid.as_str())) {
+            let mut data = MapBuilder::new();
+            data.put("jid", &job.jid).put("minions", job.roster.names().collect::<Vec<_>>());
+            let event = self.own_event(ROSTER_EVENT, data, Flags::NONE, now);
+            // With the job's id it waits for the job's lists, and as a plain event it follows each `new`.
+            let event = Label { jid: job.jid.as_str(), ..event.label() }.item(event.map());
+            self.uppers.push_to_each(job.listed, event, Track::MAIN, now.mono);
+        }
+    }
+}

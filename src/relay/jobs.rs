@@ -1,0 +1,163 @@
+//! The job table: where each recent job came from, and what the upper masters know of it.
+//!
+//! It is a cache, bounded in bytes. A job that it forgot is looked up in the lower job cache again.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use foldhash::HashMap;
+
+use super::roster::Roster;
+use super::route::UpperSet;
+use crate::queue::Track;
+use crate::salt::ids::Jid;
+
+pub struct JobTable {
+    /// Boxed, so that the map's spare room is cheap.
+    jobs: HashMap<Jid, Box<Job>>,
+    /// In the order of eviction.
+    order: VecDeque<Jid>,
+    newest: VecDeque<Jid>,
+    bytes: usize,
+    max_bytes: usize,
+}
+
+/// How many jobs `/status` shows.
+const RECENT_JOBS: usize = 20;
+
+/// What a job costs besides its own fields: its jid, and its places in the map and in the order.
+const JOB_OVERHEAD: usize = 256;
+
+pub struct Job {
+    pub jid: Jid,
+    pub origin: Origin,
+    /// The function's name, for people. Several are joined with commas.
+    pub fun: String,
+    /// What an upper master that did not publish the job is told of it: a packed map without credentials.
+    pub record: Option<Box<[u8]>>,
+    pub began: Instant,
+    pub track: Track,
+    /// Where its returns go if no upper master published it.
+    pub home: Option<usize>,
+    /// The upper masters that have been sent a record, or a return that stands in for one.
+    pub recorded: UpperSet,
+    /// The upper masters that have been sent the roster.
+    pub listed: UpperSet,
+    pub roster: Roster,
+    /// A digest of each publication that was run under this jid.
+    pub publications: Vec<u64>,
+    pub answered: u64,
+    pub failed: u64,
+    /// Whether it was used since eviction last passed it.
+    is_in_use: bool,
+    accounted_bytes: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// Published by the upper master with this index.
+    Upper(usize),
+    /// Begun on the lower master or under it.
+    Below,
+    /// Scheduled on a minion, or without a record that can be trusted.
+    Unknown,
+}
+
+impl Job {
+    pub fn new(jid: Jid, now: Instant) -> Self {
+        Self {
+            jid,
+            origin: Origin::Unknown,
+            fun: String::new(),
+            record: None,
+            began: now,
+            track: Track::MAIN,
+            home: None,
+            recorded: UpperSet::NONE,
+            listed: UpperSet::NONE,
+            roster: Roster::default(),
+            publications: Vec::new(),
+            answered: 0,
+            failed: 0,
+            is_in_use: false,
+            accounted_bytes: 0,
+        }
+    }
+
+    /// Whether a master stores anything for the job. Schedules that ask not to be stored all share one jid.
+    pub fn is_stored(&self) -> bool {
+        self.jid.as_str() != "nocache"
+    }
+
+    fn bytes(&self) -> usize {
+        let record = self.record.as_ref().map_or(0, |record| record.len());
+        let lists = self.roster.bytes() + self.publications.capacity() * size_of::<u64>();
+        JOB_OVERHEAD + size_of::<Self>() + self.fun.len() + record + lists
+    }
+}
+
+impl JobTable {
+    pub fn new(max_bytes: usize) -> Self {
+        Self {
+            jobs: HashMap::default(),
+            order: VecDeque::new(),
+            newest: VecDeque::new(),
+            bytes: 0,
+            max_bytes,
+        }
+    }
+
+    pub fn get(&self, jid: &str) -> Option<&Job> {
+        self.jobs.get(jid).map(Box::as_ref)
+    }
+
+    /// After a change in the job's size, call [`Self::account`].
+    pub fn get_mut(&mut self, jid: &str) -> Option<&mut Job> {
+        let job = self.jobs.get_mut(jid)?;
+        job.is_in_use = true;
+        Some(job)
+    }
+
+    /// The job, which is added if it is new. Call [`Self::account`] when it is filled in.
+    pub fn get_or_add(&mut self, jid: &Jid, now: Instant) -> &mut Job {
+        self.jobs.entry(jid.clone()).or_insert_with(|| {
+            self.order.push_back(jid.clone());
+            self.newest.truncate(RECENT_JOBS - 1);
+            self.newest.push_front(jid.clone());
+            Box::new(Job::new(jid.clone(), now))
+        })
+    }
+
+    /// Notes the job's size, and forgets other jobs, the longest unused first, until the table fits.
+    pub fn account(&mut self, jid: &str) {
+        let Some(job) = self.jobs.get_mut(jid) else { return };
+        self.bytes = self.bytes - job.accounted_bytes + job.bytes();
+        job.accounted_bytes = job.bytes();
+        while self.bytes > self.max_bytes && self.order.len() > 1 {
+            let Some(oldest) = self.order.pop_front() else { return };
+            let is_in_use = self.jobs.get_mut(&oldest).is_some_and(|job| std::mem::take(&mut job.is_in_use));
+            if is_in_use || oldest.as_str() == jid {
+                self.order.push_back(oldest);
+            } else if let Some(job) = self.jobs.remove(&oldest) {
+                self.bytes -= job.accounted_bytes;
+            }
+        }
+    }
+
+    /// The size at which a roster takes no more names, so that one job cannot outgrow the table.
+    pub fn roster_limit(&self) -> usize {
+        self.max_bytes / 2
+    }
+
+    pub fn newest(&self) -> impl Iterator<Item = &Job> {
+        self.newest.iter().filter_map(|jid| self.get(jid.as_str()))
+    }
+
+    pub fn count(&self) -> usize {
+        self.jobs.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}

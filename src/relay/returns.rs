@@ -1,0 +1,203 @@
+//! A return's way from the lower bus into the queues.
+
+use super::annotation::{self, Marks};
+use super::jobs::{Job, Origin};
+use super::route::UpperSet;
+use super::{Arrival, Filtered, Notice, Relay, Skipped, Source, Wholeness, record};
+use crate::config::{Mode, OnViolation};
+use crate::contract::{self, Cause, Violation};
+use crate::lower::job_cache::return_key;
+use crate::queue::{Flags, Item, Kind, Label};
+use crate::salt::ids::{Jid, MinionId};
+use crate::salt::msgpack::{self, Fields, MapBuilder, Raw, Value};
+use crate::salt::time::{Now, parse_stamp};
+
+/// A return on its way through, with the ids from its tag.
+pub struct Return<'a> {
+    pub jid: &'a str,
+    pub minion: &'a str,
+    pub fields: &'a Fields<'a>,
+    pub body: &'a [u8],
+    pub arrival: Arrival,
+}
+
+impl Relay {
+    pub(super) fn on_return(&mut self, ret: &Return, now: Now) {
+        let Return { jid, minion, fields, body, arrival } = *ret;
+        if !Jid::is_valid(jid) || !MinionId::is_valid(minion) {
+            let message =
+                format_args!("Set aside a return of {minion} for job {jid}: no master takes such an id");
+            return self.skipped.warn(Skipped::BadId, message);
+        }
+        let violations = contract::check(jid, minion, fields);
+        if let Some((reason, why)) = unusable(ret) {
+            self.report_violations(ret, &violations, "set_aside", self.uppers.all(), now);
+            return self
+                .skipped
+                .warn(reason, format_args!("Set aside a return of {minion} for job {jid}: {why}"));
+        }
+        if !self.knows_job(jid, false, body, arrival, now) {
+            return;
+        }
+        let may_be_restored = arrival.wholeness == Wholeness::AsRead
+            && violations.iter().any(|violation| violation.cause == Cause::Trimmed);
+        if (may_be_restored || self.waiting.awaits_result(jid, minion))
+            && self.awaits_result((jid, minion), body, arrival, now)
+        {
+            return;
+        }
+        self.settle(ret, &violations, now);
+    }
+
+    fn settle(&mut self, ret: &Return, violations: &[Violation], now: Now) {
+        let Return { jid, minion, fields, arrival, .. } = *ret;
+        let stamp = fields.text("_stamp").and_then(parse_stamp).unwrap_or(arrival.at.wall);
+        let (rebuilt, only_upper) = match arrival.source {
+            Source::Bus => (false, None),
+            Source::JobCache { only_upper } => (true, only_upper),
+            Source::Operator => (false, None),
+        };
+        self.uppers.notices.push(Notice::Settled {
+            key: return_key(jid, minion),
+            stamp,
+            rebuilt,
+            only_upper,
+        });
+        self.restored += u64::from(arrival.wholeness == Wholeness::Restored);
+
+        let Some(passed) = self.pass_ring(fields, false, now) else {
+            return self.filtered.count(Filtered::Looped);
+        };
+        if self.settings.mode == Mode::Cluster && self.bears_own_master_id(fields) {
+            return self.filtered.count(Filtered::ClusterMode);
+        }
+        self.note_answer(ret, now);
+
+        let is_breach = violations.iter().any(|violation| !violation.cause.is_warning());
+        let policy = match is_breach && arrival.source != Source::Operator {
+            true => self.settings.relay.on_violation,
+            false => OnViolation::Forward,
+        };
+        let relay_id = self.annotates().then_some(self.settings.id.as_str());
+        let Some(job) = self.jobs.get_mut(jid) else { return };
+        let named = only_upper
+            .or_else(|| self.uppers.named_by(fields).filter(|_| !matches!(job.origin, Origin::Upper(_))));
+        let mut route = self.uppers.route(job, named).without(passed);
+        if let Some(upper) = only_upper {
+            route = if route.has(upper) { UpperSet::only(upper) } else { UpperSet::NONE };
+        }
+        if route == UpperSet::NONE {
+            return self.filtered.count(if only_upper.is_some() {
+                Filtered::OtherMaster
+            } else {
+                Filtered::Looped
+            });
+        }
+
+        let action = if policy == OnViolation::Quarantine {
+            self.uppers
+                .notices
+                .push(Notice::Quarantine { body: ret.body.to_vec(), violations: violations.to_vec() });
+            self.skipped.count(Skipped::Quarantined);
+            "quarantined"
+        } else {
+            let filled = match policy {
+                OnViolation::Repair => {
+                    contract::repair(fields, violations, job.record.as_deref().and_then(record::arguments))
+                }
+                _ => Vec::new(),
+            };
+            let flags = Flags::REBUILT.when(rebuilt) | Flags::ALONE.when(makes_master_raise(fields));
+            let item = item(
+                ret,
+                Label { kind: Kind::Return, flags, stamp, jid, name: minion },
+                job,
+                &filled,
+                relay_id,
+            );
+            self.uppers.push_return(route, job, item, arrival.at);
+            self.repaired += u64::from(!filled.is_empty());
+            if filled.is_empty() { "forwarded" } else { "repaired" }
+        };
+        self.report_violations(ret, violations, action, route, now);
+    }
+
+    pub(super) fn bears_own_master_id(&self, fields: &Fields) -> bool {
+        self.settings.master_id.as_deref().is_some_and(|own| fields.text("master_id") == Some(own))
+    }
+
+    fn note_answer(&mut self, ret: &Return, now: Now) {
+        self.below.note_minion(ret.minion);
+        if self.jobs.get(ret.jid).is_some_and(|job| job.origin == Origin::Unknown) {
+            self.expect_unannounced(ret, now);
+        }
+        let Some(job) = self.jobs.get_mut(ret.jid) else { return };
+        if !job.roster.answer(ret.minion) {
+            job.answered += 1;
+            job.failed += u64::from(has_failed(ret.fields));
+        }
+    }
+}
+
+/// Why no upper master may be given the return, if that is so.
+fn unusable(ret: &Return) -> Option<(Skipped, &'static str)> {
+    let differs = |key, in_tag: &str| {
+        ret.fields.get(key).is_some_and(|value| value.as_bytes() != Some(in_tag.as_bytes()))
+    };
+    // The upper master believes an item's own `id` and `jid`, so these would speak for another minion or job.
+    if differs("id", ret.minion) || differs("jid", ret.jid) {
+        Some((Skipped::Mismatch, "its id or jid differs from its tag"))
+    } else if ret.fields.get("return").is_none() {
+        Some((Skipped::NoReturn, "it has no `return`, so the upper master would discard it"))
+    } else {
+        None
+    }
+}
+
+/// `relay_id` is given if the item gets a `_relay`.
+fn item(
+    ret: &Return,
+    label: Label,
+    job: &Job,
+    filled: &[(&'static str, Vec<u8>)],
+    relay_id: Option<&str>,
+) -> Item {
+    let mut added = MapBuilder::with_capacity(128);
+    for (field, value) in filled {
+        added.put(field, Raw(value));
+    }
+    if ret.fields.get("fun").is_none() {
+        // Without one the upper master searches the `return` value for it, and raises on most types.
+        added.put("fun", if job.fun.is_empty() { "unknown" } else { &job.fun });
+    }
+    let repaired: Vec<_> = filled.iter().map(|(field, _)| *field).collect();
+    let restored = ret.arrival.wholeness == Wholeness::Restored;
+    let marks = Marks { rebuilt: label.flags.has(Flags::REBUILT), restored, repaired: &repaired };
+    added.put_some(annotation::KEY, relay_id.map(|id| annotation::extend(ret.fields, id, Some(&marks))));
+    let keep = |key: &[u8]| match key {
+        b"_stamp" => false,
+        b"_relay" => relay_id.is_none(),
+        _ => !annotation::is_unsafe(key) && !repaired.iter().any(|field| field.as_bytes() == key),
+    };
+    label.splice(ret.fields, keep, added)
+}
+
+/// A master fails on several functions with one non-zero `retcode`, just after it has fired the event.
+fn makes_master_raise(fields: &Fields) -> bool {
+    let is_single_failure = |code: Value| code.is_truthy() && !is_container(code);
+    fields.get("retcode").is_some_and(is_single_failure) && fields.get("fun").is_some_and(is_container)
+}
+
+fn has_failed(fields: &Fields) -> bool {
+    let any = |key, is_bad: fn(Value) -> bool| {
+        fields.get(key).is_some_and(|value| match is_container(value) {
+            true => value.items().chain(value.entries().map(|(_, member)| member)).any(is_bad),
+            false => is_bad(value),
+        })
+    };
+    any("retcode", |code| code.is_truthy()) || any("success", |success| success.as_bool() == Some(false))
+}
+
+fn is_container(value: Value) -> bool {
+    matches!(value.kind(), msgpack::Kind::Array | msgpack::Kind::Map)
+}

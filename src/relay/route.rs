@@ -1,0 +1,210 @@
+//! Which upper masters get what, and what each must be told of a job before its returns.
+
+use std::time::{Duration, Instant};
+
+use super::Notice;
+use super::jobs::{Job, JobTable, Origin};
+use super::uplink::Uplink;
+use crate::config::{Failover, Settings};
+use crate::queue::{Flags, Item, Kind, Label, Track};
+use crate::salt::msgpack::{Fields, MapBuilder};
+use crate::salt::time::Now;
+
+/// The most upper masters that one relay serves.
+pub const MAX_UPPERS: usize = u64::BITS as usize;
+
+/// How long an upper master may be down before the returns that are not its own go to another.
+const FAILOVER_AFTER: Duration = Duration::from_secs(5);
+
+/// Upper masters, by index.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct UpperSet(u64);
+
+impl UpperSet {
+    pub const NONE: Self = Self(0);
+
+    pub fn only(upper: usize) -> Self {
+        Self(1 << upper)
+    }
+
+    pub fn has(self, upper: usize) -> bool {
+        self.0 & (1 << upper) != 0
+    }
+
+    pub fn add(&mut self, upper: usize) {
+        self.0 |= 1 << upper;
+    }
+
+    pub fn without(self, others: Self) -> Self {
+        Self(self.0 & !others.0)
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = usize> {
+        (0..(u64::BITS - self.0.leading_zeros()) as usize).filter(move |&upper| self.has(upper))
+    }
+}
+
+pub struct Uppers {
+    pub links: Vec<Uplink>,
+    pub notices: Vec<Notice>,
+    failover: Failover,
+    copies_to_all: bool,
+    /// Those that are down and whose queue has been searched for returns that can go elsewhere.
+    swept: UpperSet,
+    random: fastrand::Rng,
+}
+
+impl Uppers {
+    pub fn new(settings: &Settings, request_bytes: usize, seed: u64, now: Instant) -> Self {
+        Self {
+            links: (0..settings.uppers.len())
+                .map(|index| Uplink::new(settings, index, request_bytes, now))
+                .collect(),
+            notices: Vec::new(),
+            failover: settings.failover,
+            copies_to_all: settings.forward_all_events,
+            swept: UpperSet::NONE,
+            random: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn all(&self) -> UpperSet {
+        UpperSet(u64::MAX >> (MAX_UPPERS - self.links.len()))
+    }
+
+    /// Where a job's returns and lists go. `named` is the upper master that the return or the operator names,
+    /// which never outranks the one that published the job.
+    pub fn route(&mut self, job: &mut Job, named: Option<usize>) -> UpperSet {
+        match job.origin {
+            _ if self.copies_to_all => self.all(),
+            Origin::Upper(upper) => UpperSet::only(upper),
+            Origin::Below | Origin::Unknown => UpperSet::only(named.unwrap_or_else(|| self.home(job))),
+        }
+    }
+
+    /// The upper master that a return's `master_id` names.
+    pub fn named_by(&self, fields: &Fields) -> Option<usize> {
+        let master_id = fields.text("master_id")?;
+        self.links.iter().position(|link| link.name == master_id)
+    }
+
+    /// A job that belongs to no upper master stays with one for as long as that one is up.
+    fn home(&mut self, job: &mut Job) -> usize {
+        if let Some(home) = job.home.filter(|&home| self.links[home].is_connected()) {
+            return home;
+        }
+        let mut connected = (0..self.links.len()).filter(|&upper| self.links[upper].is_connected());
+        let chosen = match self.failover {
+            Failover::Ordered => connected.next(),
+            Failover::Random => self.random.choice(connected.collect::<Vec<_>>()),
+        };
+        *job.home.insert(chosen.or(job.home).unwrap_or(0))
+    }
+
+    /// Whether the item found room.
+    pub fn push(&mut self, upper: usize, item: Item, track: Track, received: Instant) -> bool {
+        self.links[upper].push(item, track, received, &mut self.notices).is_some()
+    }
+
+    pub fn push_to_each(&mut self, uppers: UpperSet, item: Item, track: Track, received: Instant) {
+        for (upper, item) in copies(uppers, item) {
+            self.push(upper, item, track, received);
+        }
+    }
+
+    /// Sends an upper master the job's record and roster, unless it has them.
+    pub fn introduce(&mut self, upper: usize, job: &mut Job, now: Now) {
+        if job.origin == Origin::Upper(upper) || !job.is_stored() {
+            job.recorded.add(upper);
+        }
+        if let Some(record) = job.record.as_ref().filter(|_| !job.recorded.has(upper)) {
+            let item = gate(Kind::Record, job, now).item(record);
+            if self.push(upper, item, job.track, now.mono) {
+                job.recorded.add(upper);
+            }
+        }
+        if !job.listed.has(upper) && !job.roster.is_empty() {
+            let mut list = MapBuilder::new();
+            list.put("jid", &job.jid).put("minions", job.roster.names().collect::<Vec<_>>());
+            if self.push(upper, gate(Kind::List, job, now).item(&list.finish()), job.track, now.mono) {
+                job.listed.add(upper);
+            }
+        }
+    }
+
+    pub fn push_return(&mut self, uppers: UpperSet, job: &mut Job, item: Item, received: Now) {
+        for (upper, item) in copies(uppers, item) {
+            // While the queue is full, no record or list is built for a return that will be dropped.
+            if self.links[upper].may_take(&item, job.track) {
+                self.introduce(upper, job, received);
+            }
+            let item = if job.recorded.has(upper) { item } else { standing_in_for_record(item) };
+            if self.push(upper, item, job.track, received.mono) {
+                job.recorded.add(upper);
+            }
+        }
+    }
+
+    pub fn on_link_change(&mut self) {
+        self.swept = UpperSet::NONE;
+    }
+
+    /// Moves the returns that belong to no upper master from one that is down to one that is up.
+    pub fn fail_over(&mut self, jobs: &mut JobTable, now: Now) {
+        if self.copies_to_all || !self.links.iter().any(Uplink::is_connected) {
+            return;
+        }
+        for upper in self.all().without(self.swept).iter() {
+            let link = &mut self.links[upper];
+            if link.down_for(now.mono) < Some(FAILOVER_AFTER) {
+                continue;
+            }
+            self.swept.add(upper);
+            let name = link.name.clone();
+            let is_free = |item: &Item| {
+                item.kind() == Kind::Return
+                    && jobs.get(item.jid()).is_some_and(|job| !matches!(job.origin, Origin::Upper(_)))
+                    && Fields::scan(item.map()).is_ok_and(|fields| fields.text("master_id") != Some(&name))
+            };
+            let mut left = Vec::new();
+            let moved = link.hand_over(is_free, &mut left);
+            if !moved.is_empty() {
+                tracing::warn!(
+                    "{name} is down: {} returns of jobs begun below go to another upper master",
+                    moved.len()
+                );
+            }
+            for entry in moved {
+                let Some(job) = jobs.get_mut(entry.item.jid()) else { continue };
+                let route = self.route(job, None);
+                self.push_return(route, job, entry.item, Now { mono: entry.received, ..now });
+            }
+            // The spool learns of the new copies before it forgets the old ones.
+            self.notices.append(&mut left);
+        }
+    }
+}
+
+/// The label of an item that the later returns of its job wait for.
+pub fn gate(kind: Kind, job: &Job, now: Now) -> Label<'_> {
+    Label { kind, flags: Flags::GATE, stamp: now.wall, jid: job.jid.as_str(), name: job.jid.as_str() }
+}
+
+/// The item once for each upper master. The last gets the original, which spares sharing it when there is one.
+fn copies(uppers: UpperSet, item: Item) -> impl Iterator<Item = (usize, Item)> {
+    uppers.iter().zip(std::iter::repeat_n(item, uppers.0.count_ones() as usize))
+}
+
+/// A master that has no record of a job stores its first return as one, and fails on every later return
+/// unless that had a target. These are the keys that it adds to a scheduled job's return itself.
+fn standing_in_for_record(item: Item) -> Item {
+    let Ok(fields) = Fields::scan(item.map()) else { return item };
+    let mut added = MapBuilder::new();
+    let needs_target = !fields.get("tgt").is_some_and(|target| target.is_truthy());
+    if needs_target {
+        added.put("tgt", item.name()).put("tgt_type", "glob");
+        added.put_some("arg", fields.get("fun_args").filter(|_| fields.get("arg").is_none()));
+    }
+    let label = Label { flags: item.flags() | Flags::GATE, ..item.label() };
+    label.splice(&fields, |key| !(needs_target && matches!(key, b"tgt" | b"tgt_type")), added)
+}
