@@ -4,11 +4,14 @@ pub mod capture;
 pub mod catch_up;
 pub mod cli;
 pub mod config;
-pub mod lower;
 pub mod contract;
+pub mod lower;
 pub mod process;
 pub mod quarantine;
 
+pub mod daemon;
+pub mod queue;
+pub mod relay;
 pub mod salt;
 pub mod spool;
 pub mod status;

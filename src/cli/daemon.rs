@@ -61,7 +61,7 @@ pub fn run(args: Args) -> ExitCode {
         Ok(process) => process,
         Err(error) => return super::fail(error.exit_code(), error),
     };
-    ExitCode::SUCCESS
+    crate::daemon::run(&settings)
 }
 
 fn level() -> impl TypedValueParser<Value = LogLevel> {

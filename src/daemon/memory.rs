@@ -1,0 +1,36 @@
+//! Makes glibc's allocator keep request buffers during a burst, and give memory back after one.
+#![expect(unsafe_code, reason = "the allocator is tuned through C calls, none of which takes a pointer")]
+
+use std::time::Duration;
+
+use super::Hub;
+
+const TRIM_INTERVAL: Duration = Duration::from_secs(2);
+
+/// With more than this queued, a burst is still going on.
+const QUIET_BYTES: usize = 1 << 20;
+
+pub fn tune() {
+    // SAFETY: `mallopt` takes two integers, and may be called at any time.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        // Fresh pages for each batch would cost more than encrypting it.
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 8 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
+        // Memory that a disk thread frees is then of use to the relay's thread, and the other way round.
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+    }
+}
+
+pub async fn trim_when_quiet(hub: &Hub) -> ! {
+    loop {
+        tokio::time::sleep(TRIM_INTERVAL).await;
+        if hub.relay().queued_bytes() < QUIET_BYTES {
+            // SAFETY: `malloc_trim` takes an integer, and frees nothing that is in use.
+            #[cfg(target_env = "gnu")]
+            unsafe {
+                libc::malloc_trim(0);
+            }
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The running relay: its tasks, and its life from the first connection to the end of the drain.
+
+mod bus;
+mod hub;
+mod lookups;
+mod memory;
+mod recovery;
+
+use std::error::Error;
+use std::net::TcpListener;
+use std::process::ExitCode;
+use std::rc::Rc;
+use std::time::Duration;
+
+pub use hub::{Hub, Role};
+use recovery::Recovery;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::{LocalSet, spawn_local};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::admin;
+use crate::config::Settings;
+use crate::process::{exit, systemd};
+use crate::salt::time::Now;
+use crate::upper::Identity;
+
+/// Threads for the job cache and for name look-ups.
+const BLOCKING_THREADS: usize = 8;
+
+const DRAIN_POLL: Duration = Duration::from_millis(10);
+
+/// Relays until SIGTERM or SIGINT, or until the only upper master turns the relay away.
+pub fn run(settings: &Settings) -> ExitCode {
+    memory::tune();
+    match on_one_thread(serve(settings)).unwrap_or_else(|error| Err(error.into())) {
+        Ok(code) => code.into(),
+        Err(error) => {
+            tracing::error!("Cannot start: {error}");
+            exit::FAILURE.into()
+        }
+    }
+}
+
+/// Runs a future that spawns local tasks, as a [`Hub`] does.
+pub fn on_one_thread<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(BLOCKING_THREADS)
+        .build()?;
+    let result = LocalSet::new().block_on(&runtime, work);
+    // A name look-up cannot be cancelled, and must not hold up the exit.
+    runtime.shutdown_background();
+    Ok(result)
+}
+
+async fn serve(settings: &Settings) -> Result<u8, Box<dyn Error>> {
+    let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    let identity = Identity::load_or_create(settings)?;
+    let hub = Hub::new(settings)?;
+    serve_admin(settings, hub.clone())?;
+    let recovery = Recovery::start(settings, &hub)?;
+    spawn_local(systemd::feed_watchdog());
+    systemd::ready();
+
+    let stop = CancellationToken::new();
+    let life = async {
+        let stopped = async {
+            either(&mut signals).await;
+            systemd::stopping();
+            recovery.stop_catching_up();
+            stop.cancel();
+        };
+        tokio::join!(
+            stopped,
+            bus::read(&hub, &settings.lower, &stop, |is_connected| recovery.on_bus(is_connected))
+        );
+        // A second signal cuts the drain short.
+        tokio::select! {
+            _ = timeout(settings.relay.drain_timeout, drained(&hub)) => {}
+            () = either(&mut signals) => {}
+        }
+    };
+    let code = tokio::select! {
+        biased;
+        () = life => 0,
+        code = hub.run(settings, identity, Role::Daemon, |relay, now| recovery.each_turn(relay, now)) => code,
+        never = memory::trim_when_quiet(&hub) => never,
+    };
+    hub.tell(|relay, now| {
+        recovery.each_turn(relay, now);
+        relay.refill_logs();
+    });
+    log_what_is_left(settings, &hub);
+    recovery.close().await;
+    Ok(code)
+}
+
+fn serve_admin(settings: &Settings, hub: Rc<Hub>) -> Result<(), String> {
+    let Some(address) = settings.relay.admin_listen else { return Ok(()) };
+    let listener = TcpListener::bind(address)
+        .map_err(|error| format!("cannot listen on {address} (admin_listen): {error}"))?;
+    spawn_local(admin::serve(listener, move || hub.relay().status(Now::read())));
+    Ok(())
+}
+
+async fn either([first, second]: &mut [Signal; 2]) {
+    tokio::select! {
+        _ = first.recv() => {}
+        _ = second.recv() => {}
+    }
+}
+
+async fn drained(hub: &Hub) {
+    while !hub.relay().is_drained() {
+        sleep(DRAIN_POLL).await;
+    }
+}
+
+fn log_what_is_left(settings: &Settings, hub: &Hub) {
+    let status = hub.relay().status(Now::read());
+    let fate = match settings.relay.spool_dir {
+        Some(_) => "the spool keeps them for the next start",
+        None => "they are lost, though `syndic-relay replay` can send returns from the lower job cache",
+    };
+    for upper in status.uppers.iter().filter(|upper| upper.queue_bytes > 0) {
+        let (returns, events) = (upper.returns.queued, upper.events.queued);
+        tracing::warn!(
+            "Stopping with {returns} returns and {events} events not delivered to {}: {fate}",
+            upper.name
+        );
+    }
+    if status.lower.waiting > 0 {
+        tracing::warn!(
+            "Stopping with {} events that still wait for the lower job cache",
+            status.lower.waiting
+        );
+    }
+    if status.lower.jobs_held > 0 {
+        tracing::warn!("Stopping with {} jobs not published on the lower master", status.lower.jobs_held);
+    }
+    tracing::info!("Stopped");
+}
