@@ -25,7 +25,7 @@ class Link(Daemon):
     """Has a config folder of its own: a copy of the lower master's file, and a minion file.
 
     `master` and `minion` are laid over those two files. The upper masters have accepted its key
-    unless `accepted` is false.
+    unless `accepted` is false. It runs as the lower master does, unless `user` is given.
     """
 
     def __init__(
@@ -37,9 +37,10 @@ class Link(Daemon):
         master: Config | None = None,
         minion: Config | None = None,
         accepted: bool = True,
+        user: str | None = None,
         start: bool = True,
     ) -> None:
-        super().__init__(lower.lab, link_id, lower.user)
+        super().__init__(lower.lab, link_id, user or lower.user)
         self.id = link_id
         self.lower = lower
         self.uppers = [uppers] if isinstance(uppers, Master) else list(uppers)
