@@ -52,7 +52,8 @@ groups:
           summary: "The queue of {{ $labels.instance }} for {{ $labels.upper }} is over 80% full."
 
       - alert: SyndicRelayDroppingReturns
-        expr: increase(syndic_relay_dropped_total{kind="return"}[10m]) > 0
+        # What failed over is in the queue of another upper master.
+        expr: increase(syndic_relay_dropped_total{kind="return",reason!="failed_over"}[10m]) > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} dropped returns for {{ $labels.upper }}: {{ $labels.reason }}."
@@ -62,6 +63,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} dropped events for {{ $labels.upper }}: {{ $labels.reason }}."
+
+      - alert: SyndicRelayJobsNotRun
+        expr: increase(syndic_relay_jobs_total{outcome=~"expired|overflow|malformed|unverified"}[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} did not run jobs from {{ $labels.upper }}: {{ $labels.outcome }}."
 
       - alert: SyndicRelaySkippingEvents
         expr: increase(syndic_relay_skipped_total[10m]) > 0

@@ -14,6 +14,8 @@ tests:
       - {series: 'syndic_relay_queue_bytes{instance="a",upper="top"}', values: 70x20}
       - {series: 'syndic_relay_queue_max_bytes{instance="a",upper="top"}', values: 100x20}
       - {series: 'syndic_relay_dropped_total{instance="a",upper="top",kind="return",reason="queue_full"}', values: 0 9x19}
+      - {series: 'syndic_relay_dropped_total{instance="a",upper="top",kind="return",reason="failed_over"}', values: 0+1x20}
+      - {series: 'syndic_relay_jobs_total{instance="a",upper="top",outcome="published"}', values: 0+1x20}
       - {series: 'syndic_relay_skipped_total{instance="a",reason="malformed"}', values: 0 9x19}
       - {series: 'syndic_relay_violations_total{instance="a",field="retcode"}', values: 0 9x19}
       - {series: 'syndic_relay_spool_degraded{instance="a"}', values: 0x20}
@@ -36,6 +38,7 @@ tests:
       - {series: 'syndic_relay_queue_max_bytes{instance="full",upper="a"}', values: 100x20}
       - {series: 'syndic_relay_dropped_total{instance="returns",upper="a",kind="return",reason="queue_full"}', values: 0x19 1}
       - {series: 'syndic_relay_dropped_total{instance="events",upper="a",kind="event",reason="queue_full"}', values: 0x19 1}
+      - {series: 'syndic_relay_jobs_total{instance="jobs",upper="a",outcome="expired"}', values: 0x19 1}
       - {series: 'syndic_relay_skipped_total{instance="skip",reason="malformed"}', values: 0x19 1}
       - {series: 'syndic_relay_violations_total{instance="breach",field="retcode"}', values: 0x19 1}
       - {series: 'syndic_relay_spool_degraded{instance="disk"}', values: 1x20}
@@ -52,6 +55,7 @@ tests:
           - {labels: '{alertname="SyndicRelayQueueNearlyFull",instance="full"}', value: 1}
           - {labels: '{alertname="SyndicRelayDroppingReturns",instance="returns"}', value: 1}
           - {labels: '{alertname="SyndicRelayDroppingEvents",instance="events"}', value: 1}
+          - {labels: '{alertname="SyndicRelayJobsNotRun",instance="jobs"}', value: 1}
           - {labels: '{alertname="SyndicRelaySkippingEvents",instance="skip"}', value: 1}
           - {labels: '{alertname="SyndicRelayViolations",instance="breach"}', value: 1}
           - {labels: '{alertname="SyndicRelaySpoolDegraded",instance="disk"}', value: 1}

@@ -96,7 +96,8 @@ function drawTiles(status) {
   const overUppers = (s, pick) => sum(s.uppers.map(pick));
   const returns = rate(status, (s) => overUppers(s, (upper) => upper.returns.delivered));
   const queued = overUppers(status, (upper) => both(upper, (flow) => flow.queued));
-  const dropped = overUppers(status, (upper) => both(upper, (flow) => total(flow.dropped)));
+  // What failed over is in the queue of another upper master.
+  const dropped = overUppers(status, (upper) => both(upper, (flow) => total({ ...flow.dropped, failed_over: 0 })));
   const skipped = total(status.lower.skipped);
   if (previous) trend = [...trend, { returns, queued }].slice(-TREND_SAMPLES);
   const tile = (label, value, foot) => el("div", "tile", el("span", "muted", label), el("strong", "", value), foot);
