@@ -38,7 +38,7 @@ pub fn optional(path: &Path) -> Option<Map> {
 }
 
 /// Salt lets the environment name another main file, but only in place of one in the default folder.
-fn main_file(dir: &Path, side: &str) -> PathBuf {
+pub fn main_file(dir: &Path, side: &str) -> PathBuf {
     let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     variable(&format!("SALT_{}_CONFIG", side.to_uppercase()))
         .or_else(|| Some(variable("SALT_CONFIG_DIR")?.join(side)))

@@ -61,8 +61,13 @@ fn pki_dir(minion: &Section, root: &Path, default: PathBuf, id: &str) -> PathBuf
 }
 
 fn fingers(minion: &Section) -> Vec<String> {
-    let fingers: Vec<String> = minion.get("syndic_finger", Vec::new());
-    fingers.iter().map(|finger| finger.trim().to_lowercase()).collect()
+    let set =
+        if minion.is_truthy("syndic_finger") { minion.read::<Vec<String>>("syndic_finger") } else { None };
+    minion
+        .show("syndic_finger", set.unwrap_or_default())
+        .iter()
+        .map(|finger| finger.trim().to_lowercase())
+        .collect()
 }
 
 fn keepalive(minion: &Section) -> Option<Keepalive> {

@@ -61,6 +61,12 @@ pub fn load_with(dir: &Path, flags: Flags) -> Result<Settings, Problems> {
     findings.check()?;
     settings.notes = findings.notes.take();
     settings.origins = findings.in_force.take();
+    settings.origins.sort_by_cached_key(|setting| {
+        (
+            ["lower.", "syndic_relay."].iter().position(|group| setting.name.starts_with(group)),
+            setting.name.clone(),
+        )
+    });
     Ok(settings)
 }
 
@@ -74,7 +80,9 @@ pub fn load_lower(dir: &Path) -> Result<LowerSettings, Problems> {
 
 fn existing(dir: &Path, findings: &Findings) -> Result<PathBuf, Problems> {
     let dir = paths::absolute(paths::expand_home(dir));
-    if let Err(error) = dir.join(".").metadata() {
+    if let Err(error) = dir.join(".").metadata()
+        && !files::main_file(&dir, "master").is_file()
+    {
         let what = format!("cannot open the config folder {}: {error}", dir.display());
         findings.problem(Origin::Default, what, "give -c the folder that holds Salt's `master` file");
     }

@@ -53,7 +53,16 @@ impl Value {
             Self::Bool(true) => "True".into(),
             Self::Bool(false) => "False".into(),
             Self::Int(number) => number.to_string(),
-            Self::Float(number) => format!("{number:?}").to_lowercase(),
+            Self::Float(number) => {
+                let text = format!("{number:?}").to_lowercase();
+                match text
+                    .split_once('e')
+                    .and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)))
+                {
+                    Some((digits, power)) => format!("{digits}e{power:+03}"),
+                    None => text,
+                }
+            }
             Self::Text(text) => text.clone(),
             Self::List(_) | Self::Map(_) => return None,
         })
