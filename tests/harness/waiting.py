@@ -1,5 +1,6 @@
 """Waiting for a condition. Tests never sleep for a fixed time."""
 
+import os
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -7,7 +8,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 #: Seconds to wait for anything. Only a failing test waits this long.
-PATIENCE = 180.0
+PATIENCE = float(os.environ.get("SYNDIC_RELAY_PATIENCE") or 180)
 
 
 def wait_until(
