@@ -4,6 +4,8 @@ pub mod capture;
 pub mod catch_up;
 pub mod cli;
 pub mod config;
+pub mod doctor;
+pub mod lower;
 pub mod contract;
 pub mod lower;
 pub mod process;

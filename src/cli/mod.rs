@@ -8,6 +8,7 @@ mod check;
 mod config;
 mod config_dir;
 mod daemon;
+mod doctor;
 mod health;
 mod manual;
 mod status;
@@ -42,6 +43,8 @@ enum Command {
     Completions(manual::CompletionsArgs),
     /// Print the settings in force, with the file that each came from
     Config(config::Args),
+    /// Check the config, the keys and the way to each master, and say how to mend what is wrong
+    Doctor(doctor::Args),
     /// Exit 0 if the running relay is ready, and 1 if not
     Health(health::Args),
     /// Write the man pages into a folder
@@ -65,6 +68,7 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Completions(args) => manual::completions(args),
         Command::Config(args) => config::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Health(args) => health::run(args),
         Command::Man(args) => manual::man(args),
         Command::Status(args) => status::run(args),

@@ -1,7 +1,7 @@
 //! Publishing jobs on the lower master.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use nix::unistd::{Uid, User};
@@ -64,12 +64,18 @@ impl Publisher {
         }
     }
 
+    /// The key of the master's own user.
+    pub fn master_key(&self) -> io::Result<String> {
+        let unreadable = |error| format!("cannot read {}: {error}", self.master_key.display());
+        read_key(&self.master_key).map_err(|error| io::Error::new(error.kind(), unreadable(error)))
+    }
+
     fn key(&self, restricted: bool) -> Result<String, Published> {
-        let error = match read_key(&self.master_key) {
+        let error = match self.master_key() {
             Ok(key) => return Ok(key),
             Err(error) => error,
         };
-        let why = format!("cannot read {}: {error}", self.master_key.display());
+        let why = error.to_string();
         match self.own_key.as_ref().and_then(|file| read_key(file).ok()) {
             Some(key) if !restricted => Ok(key),
             Some(_) => Err(Published::refused(
@@ -83,7 +89,29 @@ impl Publisher {
     }
 }
 
-fn read_key(file: &PathBuf) -> io::Result<String> {
+fn read_key(file: &Path) -> io::Result<String> {
     let key = std::fs::read_to_string(file)?;
     if key.is_empty() { Err(io::Error::new(io::ErrorKind::NotFound, "it is empty")) } else { Ok(key) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limited_job_goes_only_under_the_key_of_the_masters_user() {
+        let root = tempfile::tempdir().unwrap();
+        let [master_key, own_key] = ["master", "own"].map(|name| root.path().join(name));
+        let publisher = Publisher {
+            master_key: master_key.clone(),
+            own_key: Some(own_key.clone()),
+            ..Publisher::new(&Settings::for_tests(&root))
+        };
+        assert!(matches!(publisher.key(true), Err(Published::Unreachable(_))));
+        std::fs::write(own_key, "own").unwrap();
+        assert_eq!(publisher.key(false).unwrap(), "own");
+        assert!(publisher.key(true).unwrap_err().is_refused_as(AUTHORIZATION_ERROR));
+        std::fs::write(master_key, "master").unwrap();
+        assert_eq!([false, true].map(|restricted| publisher.key(restricted).unwrap()), ["master"; 2]);
+    }
 }

@@ -15,7 +15,7 @@ use nix::sys::signal::{SigSet, Signal};
 use tracing::warn;
 
 use crate::config::Settings;
-use account::Account;
+pub use account::Account;
 pub use escape::{Escaped, is_unsafe};
 use instance::Instance;
 

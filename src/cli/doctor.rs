@@ -1,0 +1,27 @@
+//! `doctor`: what is wrong between the masters, and how to mend it.
+
+use std::process::ExitCode;
+
+use super::ConfigDir;
+use crate::doctor;
+use crate::process::exit;
+
+#[derive(clap::Args)]
+#[command(after_help = "Exits 0 if no check failed, and 1 if one did. It is safe beside a running relay.")]
+pub struct Args {
+    #[command(flatten)]
+    config_dir: ConfigDir,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Exit 1 on a warning too
+    #[arg(long)]
+    strict: bool,
+}
+
+pub fn run(args: Args) -> ExitCode {
+    let report = doctor::examine(&args.config_dir.path);
+    let printed = super::print(if args.json { format!("{:#}\n", report.json()) } else { report.text() });
+    let has_failed = report.failures() > 0 || (args.strict && report.warnings() > 0);
+    if has_failed { ExitCode::from(exit::FAILURE) } else { printed }
+}

@@ -1,0 +1,100 @@
+//! What the doctor found, for people and for scripts.
+
+use std::fmt::{Display, Write};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::config::Settings;
+use crate::process::Escaped;
+
+pub struct Report {
+    pub findings: Vec<Finding>,
+    /// None if the config could not be read.
+    pub settings: Option<Settings>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    /// One of a fixed set of names.
+    check: &'static str,
+    /// The upper master that it is about, if any.
+    pub(super) master: Option<String>,
+    status: Status,
+    detail: String,
+    /// Empty if there is nothing to do, or if `detail` says it.
+    cure: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Status {
+    Ok,
+    /// The relay works, but not for every job or not as well as it could.
+    Warning,
+    Failure,
+}
+
+impl Finding {
+    pub(super) fn ok(check: &'static str, detail: impl Display) -> Self {
+        Self { status: Status::Ok, ..Self::failure(check, detail, "") }
+    }
+
+    pub(super) fn warning(check: &'static str, detail: impl Display, cure: impl Display) -> Self {
+        Self { status: Status::Warning, ..Self::failure(check, detail, cure) }
+    }
+
+    pub(super) fn failure(check: &'static str, detail: impl Display, cure: impl Display) -> Self {
+        Self {
+            check,
+            master: None,
+            status: Status::Failure,
+            detail: detail.to_string(),
+            cure: cure.to_string(),
+        }
+    }
+}
+
+impl Report {
+    pub fn failures(&self) -> usize {
+        self.count(Status::Failure)
+    }
+
+    pub fn warnings(&self) -> usize {
+        self.count(Status::Warning)
+    }
+
+    fn count(&self, status: Status) -> usize {
+        self.findings.iter().filter(|finding| finding.status == status).count()
+    }
+
+    /// The settings come first, so that the verdict is what stays on the screen.
+    pub fn text(&self) -> String {
+        let in_force = |settings: &Settings| format!("Settings in force:\n{}\n", settings.in_force_text());
+        let mut text = self.settings.as_ref().map(in_force).unwrap_or_default();
+        for Finding { check, master, status, detail, cure } in &self.findings {
+            let word = match status {
+                Status::Ok => "ok",
+                Status::Warning => "WARN",
+                Status::Failure => "FAIL",
+            };
+            let master = master.as_ref().map(|name| format!("{}: ", Escaped(name))).unwrap_or_default();
+            let _ = writeln!(text, "{word:<5}{check:<16}{master}{}", Escaped(detail));
+            if !cure.is_empty() {
+                let _ = writeln!(text, "{:21}cure: {}", "", Escaped(cure));
+            }
+        }
+        format!("{text}\nfailures: {}, warnings: {}\n", self.failures(), self.warnings())
+    }
+
+    pub fn json(&self) -> Value {
+        let settings = self.settings.as_ref().map(|settings| settings.in_force_json()["settings"].take());
+        json!({
+            "version": 1,
+            "failures": self.failures(),
+            "warnings": self.warnings(),
+            "checks": self.findings,
+            "settings": settings,
+        })
+    }
+}
