@@ -89,8 +89,13 @@ impl Frames {
             return None;
         };
         // A frame that was cut short has swallowed the start of a later one, and so ends where none begins.
-        if matches!(Start::of(after), Start::Damage)
-            && let Some(swallowed) = memmem::find(&unread[body..unread.len().min(end + MARK.len() - 1)], MARK)
+        let ends_well = match Start::of(after) {
+            Start::Incomplete => true,
+            Start::Damage => false,
+            Start::Frame(next_prefix, ..) => next_prefix.is_some() || prefix.is_none(),
+        };
+        if !ends_well
+            && let Some(swallowed) = memmem::find(&unread[body..unread.len().min(end + MARK.len())], MARK)
         {
             return self.lose(body + swallowed);
         }

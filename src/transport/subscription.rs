@@ -82,3 +82,6 @@ fn unwrapped(message: Bytes) -> Bytes {
         None => message,
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -12,7 +12,7 @@ use crate::transport::Failure;
 
 /// Empty requests that must pass before a refusal is blamed on the request. They go round the master's workers,
 /// each of which keeps its own copy of our key.
-const PROBES: usize = 5;
+pub const PROBES: usize = 5;
 
 pub async fn deliver(link: &Shared, request: Request) -> Outcome {
     let era = link.era.borrow().clone();

@@ -79,12 +79,11 @@ fn a_frame_inside_a_body_is_not_an_event() {
 
 #[test]
 fn an_oversized_event_is_skipped_without_being_held_or_searched() {
-    let mut body = vec![0; MAX_BODY + 1];
-    body.splice(..21, frame(b"forged", false));
+    let body = [frame(b"forged", false), vec![0; MAX_BODY]].concat();
     let stream = [frame(&body, true), frame(b"next", true)].concat();
     let mut frames = Frames::default();
     let read = feed(&mut frames, &stream, 60_000);
-    assert_eq!(read, [Err(BadFrame::Oversized(body.len())), Ok(b"next".to_vec())]);
+    assert!(read == [Err(BadFrame::Oversized(body.len())), Ok(b"next".to_vec())]);
     assert_eq!(frames.buffer.capacity(), CAPACITY);
 }
 
@@ -92,6 +91,6 @@ fn an_oversized_event_is_skipped_without_being_held_or_searched() {
 fn the_buffer_shrinks_after_a_large_event() {
     let mut frames = Frames::default();
     let stream = [frame(&vec![3; 5 << 20], false), MARK.to_vec()].concat();
-    assert_eq!(feed(&mut frames, &stream, 60_000), [Ok(vec![3; 5 << 20])]);
+    assert!(feed(&mut frames, &stream, 60_000) == [Ok(vec![3; 5 << 20])]);
     assert_eq!(frames.buffer().capacity(), CAPACITY);
 }
