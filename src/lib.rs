@@ -1,17 +1,16 @@
 //! Carries Salt jobs down from upper masters, and whole returns and events up.
+
 pub mod admin;
 pub mod capture;
 pub mod catch_up;
 pub mod cli;
 pub mod config;
-pub mod doctor;
-pub mod lower;
 pub mod contract;
+pub mod daemon;
+pub mod doctor;
 pub mod lower;
 pub mod process;
 pub mod quarantine;
-
-pub mod daemon;
 pub mod queue;
 pub mod relay;
 pub mod salt;
