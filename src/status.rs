@@ -52,6 +52,9 @@ pub struct LowerStatus {
     pub connected: bool,
     /// How often the bus was lost.
     pub gaps: u64,
+    /// Gaps in the bus and overflows of a queue whose returns are still to be rebuilt.
+    #[serde(default)]
+    pub catching_up: u64,
     /// Events read from the bus, returns and unreadable ones included.
     pub read: u64,
     /// Events that wait for the lower job cache before they are routed.
@@ -150,6 +153,9 @@ pub struct SpoolStatus {
     pub degraded: bool,
     /// Records that were lost to damage.
     pub damaged: u64,
+    /// Returns that were dropped because the quarantine could not take them.
+    #[serde(default)]
+    pub quarantine_refused: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -169,6 +169,13 @@ impl CatchUp {
         self.mark.windows.len()
     }
 
+    /// Gives up all that is owed, for want of a job cache. Says whether anything was.
+    pub fn abandon(&mut self) -> bool {
+        let was_owed = !std::mem::take(&mut self.mark.windows).is_empty();
+        self.changed |= was_owed;
+        was_owed
+    }
+
     /// Starts a pass that is due for that upper master, or with `None` for the bus. Each has one at a time.
     pub fn begin(&mut self, upper: Option<usize>, now: SystemTime) -> Option<Pass> {
         let (name, now) = (upper.map(|upper| &self.uppers[upper]), second(now));

@@ -1,5 +1,6 @@
 //! Makes the event that a stored return once was. It blocks.
 
+use std::collections::VecDeque;
 use std::io;
 
 use super::Stored;
@@ -25,6 +26,28 @@ impl Rebuilder {
     /// The body of the event, stamped with the time of the file. `None` if the master has cleaned the job away, or
     /// if what it stored was never a return.
     pub fn rebuild(&mut self, stored: &Stored) -> io::Result<Option<Vec<u8>>> {
+        self.read(stored).map_err(|error| {
+            io::Error::new(
+                error.kind(),
+                format!("the return of {} for job {}: {error}", stored.minion, stored.jid),
+            )
+        })
+    }
+
+    /// Rebuilds from the front of `owed` until it has a megabyte.
+    pub fn take_some(&mut self, owed: &mut VecDeque<Stored>) -> Vec<(Stored, io::Result<Vec<u8>>)> {
+        let (mut rebuilt, mut bytes) = (Vec::new(), 0);
+        while bytes < 1 << 20
+            && let Some(stored) = owed.pop_front()
+        {
+            let Some(body) = self.rebuild(&stored).transpose() else { continue };
+            bytes += body.as_ref().map_or(0, Vec::len);
+            rebuilt.push((stored, body));
+        }
+        rebuilt
+    }
+
+    fn read(&mut self, stored: &Stored) -> io::Result<Option<Vec<u8>>> {
         if self.last.as_ref().is_none_or(|(job, _)| job.jid != stored.jid) {
             let Some(job) = self.cache.job(&stored.jid)? else { return Ok(None) };
             let shared = shared_fields(&job.load()?.unwrap_or_default());

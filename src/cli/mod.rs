@@ -11,6 +11,10 @@ mod daemon;
 mod doctor;
 mod health;
 mod manual;
+mod moment;
+mod quarantine;
+mod replay;
+mod sending;
 mod status;
 mod verify;
 
@@ -49,6 +53,10 @@ enum Command {
     Health(health::Args),
     /// Write the man pages into a folder
     Man(manual::ManArgs),
+    /// List, show, send or drop the returns that on_violation: quarantine held back
+    Quarantine(quarantine::Args),
+    /// Send returns up again from the lower master's job cache
+    Replay(replay::Args),
     /// Show the links, backlog, recent jobs and violations of the running relay
     Status(status::Args),
     /// Compare captures from two tiers, and report lost, repeated and altered returns
@@ -71,6 +79,8 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(args),
         Command::Health(args) => health::run(args),
         Command::Man(args) => manual::man(args),
+        Command::Quarantine(args) => quarantine::run(args),
+        Command::Replay(args) => replay::run(args),
         Command::Status(args) => status::run(args),
         Command::Verify(args) => verify::run(args),
     }

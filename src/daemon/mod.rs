@@ -1,6 +1,7 @@
 //! The running relay: its tasks, and its life from the first connection to the end of the drain.
 
 mod bus;
+mod courier;
 mod hub;
 mod lookups;
 mod memory;
@@ -12,6 +13,7 @@ use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
 
+pub use courier::{Courier, Stalled};
 pub use hub::{Hub, Role};
 use recovery::Recovery;
 use tokio::signal::unix::{Signal, SignalKind, signal};

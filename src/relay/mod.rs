@@ -53,6 +53,8 @@ const LOG_REFILL: Duration = Duration::from_secs(10);
 pub struct Relay {
     /// The state of the spool, for [`Relay::status`]. Whoever keeps the spool sets it.
     pub spool: Option<SpoolStatus>,
+    /// How many windows catch-up has open, likewise.
+    pub catching_up: u64,
     settings: Settings,
     uppers: route::Uppers,
     down: down::Downlink,
@@ -144,6 +146,7 @@ impl Relay {
     pub fn new(settings: &Settings, request_bytes: usize, seed: u64, now: Now) -> Self {
         Self {
             spool: None,
+            catching_up: 0,
             settings: settings.clone(),
             uppers: route::Uppers::new(settings, request_bytes, seed, now.mono),
             down: Default::default(),

@@ -27,6 +27,7 @@ impl Relay {
             lower: LowerStatus {
                 connected: self.is_bus_connected,
                 gaps: self.bus_gaps,
+                catching_up: self.catching_up,
                 read: self.events_read,
                 waiting: self.waiting.count() as u64,
                 filtered: self.filtered.counts(),

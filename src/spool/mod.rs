@@ -72,6 +72,11 @@ impl Spool {
         self.written.insert((lane, number), record);
     }
 
+    /// Removes a record found by [`Log::open`] that is of no use.
+    pub fn discard(&mut self, record: RecordId) {
+        self.removed.push(record);
+    }
+
     /// Numbers must rise within a lane.
     pub fn put(&mut self, lane: Lane<u32>, number: u64, payload: Bytes) {
         self.unwritten.insert((lane, number), payload);
@@ -136,8 +141,6 @@ impl Group {
 
     /// Blocks until the disk has it.
     pub fn write(mut self, log: &mut Log) -> Written {
-        self.removed.sort_unstable();
-        let removal = log.remove(&self.removed);
         let entries = self.entries.iter().map(|((lane, _), payload)| {
             let lane = match *lane {
                 Lane::Queue(upper) => Lane::Queue(self.uppers[upper as usize].as_str()),
@@ -146,8 +149,16 @@ impl Group {
             };
             Entry { lane, payload }
         });
-        let mut ids = Vec::new();
-        let result = log.append(&entries.collect::<Vec<_>>(), &mut ids).and(removal.map_err(Into::into));
+        let (entries, mut ids) = (entries.collect::<Vec<_>>(), Vec::new());
+        // An item that moves to another queue is written before its old copy goes, unless that takes its room.
+        let first_try = log.append(&entries, &mut ids);
+        self.removed.sort_unstable();
+        let removal = log.remove(&self.removed);
+        let result = match first_try {
+            Err(_) if !self.removed.is_empty() => log.append(&entries[ids.len()..], &mut ids),
+            result => result,
+        };
+        let result = result.and(removal.map_err(Into::into));
         Written { records: self.entries.iter().map(|(key, _)| *key).zip(ids).collect(), result }
     }
 }

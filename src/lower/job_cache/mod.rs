@@ -70,6 +70,12 @@ impl JobCache {
         Ok(Self { cachedir: lower.cachedir.clone(), hash_type: lower.hash_type, no_returns })
     }
 
+    /// Succeeds if the cache holds returns as well.
+    pub fn open_for_returns(lower: &LowerSettings) -> Result<Self, Unreadable> {
+        let cache = Self::open(lower)?;
+        cache.holds_returns().map(|()| cache)
+    }
+
     pub fn holds_returns(&self) -> Result<(), Unreadable> {
         self.no_returns.clone().map_or(Ok(()), Err)
     }

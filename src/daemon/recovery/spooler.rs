@@ -1,0 +1,160 @@
+//! Fills the queues from the spool at start, and then writes the spool behind them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::Path;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::{Alarm, Hub, off_thread};
+use crate::catch_up::CatchUp;
+use crate::spool::{Group, Lane, Log, OpenError, Spool};
+use crate::status::SpoolStatus;
+
+/// A crash loses what happened in this time. A longer one spares more items the disk.
+const WRITE_INTERVAL: Duration = Duration::from_millis(50);
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// A write that takes longer counts as a failing disk until it ends.
+const SLOW_WRITE: Duration = Duration::from_secs(15);
+
+pub struct Spooler {
+    pub spool: RefCell<Spool>,
+    catch_up: Rc<RefCell<CatchUp>>,
+    next_mark: Cell<u64>,
+    status: RefCell<SpoolStatus>,
+    alarm: RefCell<Alarm>,
+    /// Whether the log has told of a fault and not yet of its end.
+    is_reported: Cell<bool>,
+}
+
+impl Spooler {
+    pub fn open(
+        dir: &Path,
+        max_bytes: u64,
+        uppers: &[String],
+        hub: &Hub,
+        catch_up: Rc<RefCell<CatchUp>>,
+    ) -> Result<(Rc<Self>, Log), OpenError> {
+        let mut spool = Spool::new(uppers.iter().cloned());
+        let (mut restored, mut marks, mut strays) = (0, 0, BTreeMap::<String, u64>::new());
+        let log = Log::open(dir, max_bytes, |record, entry| match entry.lane {
+            Lane::Queue(name) => {
+                let Some(upper) = uppers.iter().position(|upper| upper == name) else {
+                    return *strays.entry(name.into()).or_default() += 1;
+                };
+                let seq =
+                    hub.tell(|relay, now| relay.restore(upper, Bytes::copy_from_slice(entry.payload), now));
+                restored += u64::from(seq.is_some());
+                match seq {
+                    Some(seq) => spool.adopt(Lane::Queue(upper as u32), seq, record),
+                    None => spool.discard(record),
+                }
+            }
+            Lane::Ledger => {
+                spool.adopt(Lane::Ledger, catch_up.borrow_mut().restore_ledger(entry.payload), record)
+            }
+            Lane::Mark if catch_up.borrow_mut().restore_mark(entry.payload) => {
+                spool.adopt(Lane::Mark, marks, record);
+                marks += 1;
+            }
+            Lane::Mark => spool.discard(record),
+        })?;
+
+        tracing::info!("Queued {restored} items from the spool in {}", dir.display());
+        if log.damaged() > 0 {
+            let hint = "`syndic-relay replay` can send any returns that they held";
+            tracing::error!("Skipped {} torn or corrupt records in the spool: {hint}", log.damaged());
+        }
+        for (name, count) in strays {
+            tracing::warn!("The spool keeps {count} items for {name}, which is no longer in syndic_master");
+        }
+        let status =
+            SpoolStatus { bytes: log.bytes(), max_bytes, damaged: log.damaged(), ..Default::default() };
+        let spooler = Self {
+            spool: spool.into(),
+            catch_up,
+            next_mark: marks.into(),
+            status: status.into(),
+            alarm: RefCell::default(),
+            is_reported: false.into(),
+        };
+        Ok((Rc::new(spooler), log))
+    }
+
+    pub fn status(&self, quarantine_refused: u64) -> SpoolStatus {
+        SpoolStatus { quarantine_refused, ..self.status.borrow().clone() }
+    }
+
+    /// After `closing`, it ends as soon as all is written or the disk fails.
+    pub async fn run(self: Rc<Self>, mut log: Log, closing: CancellationToken) {
+        loop {
+            let (is_closing, mut pause) = (closing.is_cancelled(), WRITE_INTERVAL);
+            match self.next_group() {
+                Some(group) => {
+                    let (is_full, is_written);
+                    is_full = group.is_full();
+                    (log, is_written) = self.write(group, log).await;
+                    match is_written {
+                        true if is_full => continue,
+                        true => {}
+                        false if is_closing => return,
+                        false => pause = RETRY_INTERVAL,
+                    }
+                }
+                None if is_closing => return,
+                None => {}
+            }
+            closing.run_until_cancelled(sleep(pause)).await;
+        }
+    }
+
+    fn next_group(&self) -> Option<Group> {
+        let mut spool = self.spool.borrow_mut();
+        if !spool.holds_mark()
+            && let Some(checkpoint) = self.catch_up.borrow_mut().checkpoint()
+        {
+            for (number, record) in checkpoint.ledger_records {
+                spool.put(Lane::Ledger, number, record.into());
+            }
+            checkpoint.obsolete_records.into_iter().for_each(|number| spool.remove(Lane::Ledger, number));
+            spool.put(Lane::Mark, self.next_mark.replace(self.next_mark.get() + 1), checkpoint.mark.into());
+        }
+        spool.take_group()
+    }
+
+    async fn write(&self, group: Group, mut log: Log) -> (Log, bool) {
+        let mut writing = pin!(off_thread(move || (group.write(&mut log), log)));
+        let (written, log) = loop {
+            match timeout(SLOW_WRITE, &mut writing).await {
+                Ok(done) => break done,
+                Err(_) => self.degrade("the disk does not answer"),
+            }
+        };
+        let result = self.spool.borrow_mut().on_written(written);
+        match &result {
+            Ok(()) if self.is_reported.take() => tracing::warn!("The spool is being written again"),
+            Ok(()) => {}
+            Err(error) => self.degrade(error),
+        }
+        let mut status = self.status.borrow_mut();
+        (status.bytes, status.degraded) = (log.bytes(), result.is_err());
+        (log, result.is_ok())
+    }
+
+    fn degrade(&self, why: impl Display) {
+        self.status.borrow_mut().degraded = true;
+        if self.alarm.borrow_mut().rings(Instant::now()) {
+            self.is_reported.set(true);
+            let count = self.spool.borrow().unwritten_items();
+            tracing::error!(
+                "Cannot write the spool: {why}. Going on in memory, where a crash would lose {count} items"
+            );
+        }
+    }
+}
