@@ -3,7 +3,6 @@
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use super::{HashType, TlsSettings, Transport};
 
@@ -26,10 +25,6 @@ pub struct LowerSettings {
     /// The returner that stores jobs. Only `local_cache` can be read.
     pub master_job_cache: String,
     pub ext_job_cache: Option<String>,
-    /// `None` keeps jobs for ever.
-    pub keep_jobs: Option<Duration>,
-    pub max_event_size: usize,
-    pub order_masters: bool,
     /// `publisher_acl_blacklist.users`: names, globs or regular expressions.
     pub blacklisted_users: Vec<String>,
     /// `publisher_acl_blacklist.modules`, likewise.
@@ -54,9 +49,6 @@ impl LowerSettings {
             job_cache: true,
             master_job_cache: "local_cache".into(),
             ext_job_cache: None,
-            keep_jobs: Some(Duration::from_secs(86_400)),
-            max_event_size: 1 << 20,
-            order_masters: false,
             blacklisted_users: Vec::new(),
             blacklisted_modules: Vec::new(),
             sudo_acl: false,

@@ -25,9 +25,6 @@ def load(folder: str) -> dict[str, Any] | None:
         syndic["addresses"] = {name: salt.utils.network.parse_host_port(name) for name in names}
     except (SystemExit, Exception):
         return None
-    # Before 3008 the master works this out later, from either key.
-    if master["keep_jobs_seconds"] == 86400:
-        master["keep_jobs_seconds"] = master.get("keep_jobs", 24) * 3600
     return {"syndic": syndic, "master": master}
 
 

@@ -50,7 +50,7 @@ WRITTEN = {
         "master.d/a.conf": "ret_port: 1\nret_port: 2",
         "master.d/b.conf": "master_id: b\n\tsudo_acl: [",
         "master.d/c.conf": "just text",
-        "master.d/d.conf": "order_masters: on",
+        "master.d/d.conf": "job_cache: off",
     },
     "anchors and merge keys": {
         "master": "x: &x {ret_port: 5, syndic_master: &m up}\n<<: *x\nret_port: 6\nmaster_id: *m"
@@ -118,8 +118,6 @@ CHOICES = {
     "user": ["salt", "root"],
     "syndic_user": ["nobody"],
     "ext_job_cache": ["redis"],
-    "keep_jobs": ["1", "0"],
-    "keep_jobs_seconds": ["60", "86400"],
     "acceptance_wait_time": ["1", "1:30"],
     "auth_timeout": ["30"],
     "recon_max": ["20_000"],
@@ -130,7 +128,7 @@ CHOICES = {
     **dict.fromkeys(["syndic_master_port", "master_port", "ret_port"], _PORTS),
     **dict.fromkeys(["pki_dir", "cachedir", "sock_dir"], _PATHS),
     **dict.fromkeys(["syndic_pidfile", "syndic_log_file"], _PATHS),
-    **dict.fromkeys(["ipv6", "sign_pub_messages", "zmq_filtering", "order_masters"], _FLAGS),
+    **dict.fromkeys(["ipv6", "sign_pub_messages", "zmq_filtering", "sudo_acl"], _FLAGS),
     **dict.fromkeys(["rejected_retry", "tcp_keepalive", "syndic_forward_all_events"], _FLAGS),
 }
 

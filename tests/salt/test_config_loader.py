@@ -68,7 +68,7 @@ def differences(lab, folder, env, salt):
         return {} if (salt, ran.returncode) == (None, 1) else {"Salt": bool(salt), "we": ran}
     settings = {name: entry["value"] for name, entry in ran.json()["settings"].items()}
     listed = {name.removeprefix("lower.").split(".")[0] for name in settings}
-    assert set(CHOICES) - listed == {"master_port", "keep_jobs"}, "these two feed other settings"
+    assert set(CHOICES) - listed == {"master_port"}, "only that one has no line of its own"
     # The relay asks the upper master for publish_port, and append_domain shows in the id.
     ours_alone = ("syndic_relay.", "publish_port", "append_domain")
     names = [name for name in settings if not name.startswith(ours_alone)]

@@ -2,7 +2,6 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use super::{Section, root_dir, tls};
 use crate::config::{BusAddress, LowerSettings, host, paths};
@@ -32,9 +31,6 @@ pub fn read(master: &Section) -> LowerSettings {
             "ext_job_cache",
             master.read("ext_job_cache").filter(|_| master.is_truthy("ext_job_cache")),
         ),
-        keep_jobs: Some(keep_jobs(master)).filter(|time| !time.is_zero()),
-        max_event_size: master.get("max_event_size", default.max_event_size),
-        order_masters: master.get("order_masters", default.order_masters),
         blacklisted_users: blacklist.get("users", Vec::new()),
         blacklisted_modules: blacklist.get("modules", Vec::new()),
         sudo_acl: master.get("sudo_acl", default.sudo_acl),
@@ -69,16 +65,4 @@ fn dialled(interface: &str) -> String {
         Ok(IpAddr::V6(Ipv6Addr::UNSPECIFIED)) => Ipv6Addr::LOCALHOST.to_string(),
         _ => host.into(),
     }
-}
-
-/// The older `keep_jobs`, in hours, counts while `keep_jobs_seconds` is at its default.
-fn keep_jobs(master: &Section) -> Duration {
-    let day = Duration::from_secs(86_400);
-    let (key, time) =
-        match (master.read("keep_jobs_seconds").unwrap_or(day), master.read::<Duration>("keep_jobs")) {
-            (time, Some(hours)) if time == day => ("keep_jobs", hours * 3600),
-            (time, _) => ("keep_jobs_seconds", time),
-        };
-    master.list("keep_jobs_seconds", time.as_secs().into(), master.origin(key));
-    time
 }

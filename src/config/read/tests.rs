@@ -122,6 +122,7 @@ fn what_is_not_honoured_is_named() {
             "master",
             "syndic_master: a\nsyndic_finger: 'aa:bb'\nsyndic-relay: {}\nspool_dir: /s\ninclude: nothing",
         ),
+        ("master.d/relay.conf", "syndic_relay:\n  admin_listen:"),
         ("master.d/broken.conf", "syndic_master: b\nsyndic_master: c"),
         (
             "minion",
@@ -136,6 +137,7 @@ fn what_is_not_honoured_is_named() {
             "master.d/broken.conf:2: the whole file is skipped",
             "master:5: `nothing` matches no file",
             "minion:4: `autosign_grains` names \"os\"",
+            "master.d/relay.conf:2: `admin_listen` has no value",
             "master:3: `syndic-relay` is read by nothing",
             "master:4: `spool_dir` has no effect at the top level",
             "minion:2: `open_mode` does not apply",
