@@ -3,4 +3,5 @@
 mod captures;
 mod doctor;
 mod flags;
+mod settings;
 mod support;
