@@ -16,6 +16,7 @@ mod quarantine;
 mod replay;
 mod sending;
 mod status;
+mod tap;
 mod verify;
 
 use std::fmt::Display;
@@ -59,6 +60,8 @@ enum Command {
     Replay(replay::Args),
     /// Show the links, backlog, recent jobs and violations of the running relay
     Status(status::Args),
+    /// Print a master's event bus as it happens
+    Tap(tap::Args),
     /// Compare captures from two tiers, and report lost, repeated and altered returns
     Verify(verify::Args),
 }
@@ -82,6 +85,7 @@ pub fn main() -> ExitCode {
         Command::Quarantine(args) => quarantine::run(args),
         Command::Replay(args) => replay::run(args),
         Command::Status(args) => status::run(args),
+        Command::Tap(args) => tap::run(args),
         Command::Verify(args) => verify::run(args),
     }
 }

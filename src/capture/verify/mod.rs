@@ -18,8 +18,8 @@ use super::{Reader, Unreadable};
 use digest::Digest;
 use index::{Entry, Index, Marks};
 
-/// Keys that say whom a job was for. The relay adds one to a return whose job has no record, so that it is cached.
-const TARGET_KEYS: [&str; 2] = ["tgt", "tgt_type"];
+/// Keys that describe the job. The relay adds them where the upper master could not cache the return without.
+const JOB_KEYS: [&str; 4] = ["fun", "arg", "tgt", "tgt_type"];
 /// What the job cache can always give back.
 const REBUILT_KEYS: [&str; 5] = ["return", "retcode", "success", "fun", "fun_args"];
 
@@ -136,7 +136,7 @@ fn is_intended(
     was_trimmed: bool,
 ) -> bool {
     let was_empty = before.is_none_or(|before| before == Digest::NIL);
-    before.is_none() && TARGET_KEYS.contains(&field)
+    before.is_none() && JOB_KEYS.contains(&field)
         || did.rebuilt && after.is_none() && !REBUILT_KEYS.contains(&field)
         || did.repaired && was_empty && matches!(field, "retcode" | "success" | "fun_args")
         || (did.restored || did.rebuilt)
