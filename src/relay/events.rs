@@ -8,7 +8,7 @@ use super::{Arrival, Filtered, Relay, annotation, expect, record};
 use crate::config::Mode;
 use crate::queue::{Flags, Kind, Label, Track};
 use crate::salt::event::{Event, Tag, split_prefix};
-use crate::salt::msgpack::{self, Fields, MapBuilder, Value};
+use crate::salt::msgpack::{self, Fields, MapBuilder, Raw, Value};
 use crate::salt::time::Now;
 
 /// Tags that a master takes from no minion, and warns of in its log.
@@ -48,7 +48,7 @@ impl Relay {
             annotates.then(|| annotation::extend(fields, &self.settings.id, None)),
         );
         let announced = self.announced_minions(event, inner, now);
-        added.put_some("minions", announced.as_ref());
+        added.put_some("minions", announced.as_deref().map(Raw));
         // These hold a job's whole load, with the credentials of whoever ran it.
         let holds_load = matches!(Tag::of(inner), Tag::Error { .. } | Tag::Publish { .. });
         let keep = |key: &[u8]| match key {

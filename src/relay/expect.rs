@@ -5,7 +5,7 @@
 //! So the first list serves both, a later one goes to the CLI without a `jid`, and the whole roster follows
 //! for the cache under a tag that the CLI does not watch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use super::Relay;
@@ -13,9 +13,9 @@ use super::record;
 use super::returns::Return;
 use super::route::gate;
 use crate::queue::{Flags, Kind, Label, Track};
-use crate::salt::event::{Event, Tag};
+use crate::salt::event::{Event, Tag, split_prefix};
 use crate::salt::ids::{Jid, MinionId};
-use crate::salt::msgpack::{self, MapBuilder, Value};
+use crate::salt::msgpack::{self, MapBuilder, Pack, Value};
 use crate::salt::time::Now;
 
 /// The name of the event that holds a whole roster.
@@ -53,7 +53,13 @@ pub fn list_in<'a>(event: &Event<'a>) -> Option<List<'a>> {
 /// Whether an event says nothing but which minions to expect. The relay sends its own list in its place.
 pub fn is_only_a_list(event: &Event, inner: &str) -> bool {
     let is_roster = inner == ROSTER_EVENT && inner != event.tag;
-    (is_roster || is_tagged_with_jid(event, inner)) && event.fields.get("minions").is_some()
+    // A relay below that keeps a CLI waiting names itself, under a jid that may be of any form.
+    let is_own_name = |minions: Value| {
+        let names_itself = |(id, _)| minions.items().map(Value::as_str).eq([Some(id)]);
+        !inner.contains('/') && split_prefix(event.tag).is_some_and(names_itself)
+    };
+    let minions = event.fields.get("minions");
+    minions.is_some_and(|minions| is_roster || is_tagged_with_jid(event, inner) || is_own_name(minions))
 }
 
 fn is_tagged_with_jid(event: &Event, tag: &str) -> bool {
@@ -110,24 +116,24 @@ impl Relay {
         self.jobs.account(ret.jid);
     }
 
-    /// The `minions` with which a `new` event is forwarded, if they differ from its own.
-    pub(super) fn announced_minions<'a>(
-        &mut self,
-        event: &Event<'a>,
-        inner: &str,
-        now: Now,
-    ) -> Option<Vec<Value<'a>>> {
+    /// The packed `minions` with which a `new` event is forwarded, if they differ from its own.
+    pub(super) fn announced_minions(&mut self, event: &Event, inner: &str, now: Now) -> Option<Vec<u8>> {
         let Tag::New { jid } = Tag::of(inner) else { return None };
         // It names only part of the roster, yet it will replace the list in the upper job cache.
         if self.jobs.get(jid).is_some_and(|job| inner != event.tag || job.publications.len() > 1) {
             self.mark_stale(jid, now);
         }
-        let minions = event.fields.get("minions")?;
-        let is_relay = |minion: &Value| minion.as_str().is_some_and(|id| self.below.is_only_a_relay(id));
-        minions
-            .items()
-            .any(|minion| is_relay(&minion))
-            .then(|| minions.items().filter(|minion| !is_relay(minion)).collect())
+        let named = event.fields.get("minions").filter(|minions| minions.kind() == msgpack::Kind::Array)?;
+        let batch = self.jobs.get(jid).filter(|job| job.publications.len() > 1);
+        let is_relay = |minion: &str| self.below.is_only_a_relay(minion);
+        let names = || named.items().filter_map(Value::as_str);
+        if batch.is_none() && !names().any(is_relay) {
+            return None;
+        }
+        // The CLI reads this event as a list too, so in a batch it needs every name as well.
+        let running = batch.into_iter().flat_map(|job| job.roster.silent());
+        let minions: BTreeSet<_> = names().filter(|minion| !is_relay(minion)).chain(running).collect();
+        Some(Vec::from_iter(minions).packed())
     }
 
     fn mark_stale(&mut self, jid: &str, now: Now) {

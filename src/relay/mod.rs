@@ -224,6 +224,8 @@ impl Relay {
         self.uppers.on_link_change();
         if state == LinkState::Connected {
             self.next_heartbeat = now.mono;
+        } else {
+            self.keep_waiting.on_link_lost(upper);
         }
     }
 

@@ -128,6 +128,7 @@ impl Relay {
 
     fn note_answer(&mut self, ret: &Return, now: Now) {
         self.below.note_minion(ret.minion);
+        self.watch_return(ret.fields, now);
         if self.jobs.get(ret.jid).is_some_and(|job| job.origin == Origin::Unknown) {
             self.expect_unannounced(ret, now);
         }
