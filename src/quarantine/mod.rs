@@ -54,7 +54,10 @@ impl Quarantine {
         let (mut count, mut bytes) = match usage {
             Ok(usage) => usage,
             Err(error) => {
-                return returns.iter().map(|_| Err(io::Error::new(error.kind(), error.to_string()))).collect();
+                return returns
+                    .iter()
+                    .map(|_| Err(io::Error::new(error.kind(), error.to_string())))
+                    .collect();
             }
         };
         let hold = |held: &Held| {

@@ -23,6 +23,8 @@ mod ring;
 mod roster;
 mod route;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod uplink;
 mod violations;
 mod waiting;

@@ -1,0 +1,118 @@
+//! Jobs on their way down.
+
+use super::*;
+
+#[test]
+fn a_job_keeps_its_options_and_its_user() {
+    let mut rig = Rig::new();
+    let options = json!({
+        "metadata": {"a": 1}, "delimiter": "|", "ret_config": "alt", "ret_kwargs": {"db": 2}, "start_event": true,
+        "module_executors": ["splay"], "executor_opts": {"splaytime": 1}, "master_id": "top",
+    });
+    rig.publish(
+        0,
+        JID,
+        merged(options.clone(), json!({"ret": "redis", "auth_list": [], "token": "t", "serial": 4})),
+    );
+    let kwargs = merged(options, json!({"_relay_origin": "top0", "user": "ann"}));
+    let expected = json!({"jid": JID, "user": "ann", "tgt": "*", "tgt_type": "glob", "fun": "test.ping", "arg": [], "to": 4, "ret": "redis", "kwargs": kwargs});
+    assert_eq!(rig.published(), [expected]);
+}
+
+#[test]
+fn a_limited_user_gets_the_powerful_options_only_by_a_setting() {
+    for is_allowed in [false, true] {
+        let mut rig = Rig::with(1, |settings| settings.relay.allow_limited_user_options = is_allowed);
+        rig.publish(0, JID, json!({"auth_list": ["test.*"], "ret_kwargs": {"a": 1}, "module_executors": ["sudo"], "executor_opts": {"b": 2}}));
+        let job = rig.relay.next_publish(rig.now).unwrap();
+        let kwargs = &publish_to_json(&job)["kwargs"];
+        assert_eq!((job.restricted, &kwargs["auth_list"]), (true, &json!(["test.*"])));
+        assert_eq!(
+            ["ret_kwargs", "module_executors", "executor_opts"].map(|key| kwargs.get(key).is_some()),
+            [is_allowed; 3]
+        );
+    }
+}
+
+#[test]
+fn the_lower_masters_user_and_external_cache_apply_as_set() {
+    let mut rig = Rig::with(1, |settings| {
+        settings.relay.forward_user = false;
+        settings.lower.ext_job_cache = Some("mysql".into());
+    });
+    rig.publish(0, JID, json!({"ret": "redis"}));
+    let job = &rig.published()[0];
+    assert_eq!((&job["user"], &job["ret"]), (&json!("root"), &json!("redis,mysql")));
+}
+
+#[test]
+fn a_jid_runs_again_for_another_target_but_not_for_the_same() {
+    let mut rig = Rig::with(2, |_| {});
+    for (upper, target) in [(0, "a"), (0, "b"), (1, "a"), (0, "a")] {
+        rig.publish(upper, JID, json!({"tgt": target}));
+    }
+    assert_eq!(column(&rig.published(), "tgt"), json!(["a", "b"]));
+}
+
+#[test]
+fn a_job_that_began_below_is_not_run_when_it_comes_round() {
+    let mut rig = Rig::with(1, |settings| settings.master_id = Some("low".into()));
+    rig.announce(JID, &["web"]);
+    rig.publish(0, JID, json!({}));
+    rig.publish(0, "other", json!({"master_id": "low"}));
+    rig.run();
+    assert_eq!((rig.published(), rig.status().uppers[0].jobs["looped"]), (vec![], 2));
+}
+
+#[test]
+fn a_malformed_job_is_counted_and_the_next_runs() {
+    let mut rig = Rig::new();
+    rig.relay.on_publication(0, b"\x91"[..].into(), rig.now);
+    rig.publish(0, "../escape", json!({}));
+    rig.publish(0, "aimless", json!({"tgt": "absent"}));
+    rig.publish(0, JID, json!({"to": -1e300}));
+    assert_eq!(
+        (column(&rig.published(), "jid"), rig.status().uppers[0].jobs["malformed"]),
+        (json!([JID]), 3)
+    );
+}
+
+#[test]
+fn a_job_is_held_for_its_timeout_while_the_lower_master_is_away() {
+    let mut rig = Rig::new();
+    rig.relay.on_bus_lost();
+    rig.publish(0, "hasty", json!({"to": 5}));
+    rig.publish(0, "patient", json!({"to": 60}));
+    rig.wait(seconds(10));
+    rig.relay.on_bus_connected(&[], rig.now);
+    assert!(rig.published().is_empty(), "the minions have had no time to come back");
+    rig.wait(seconds(13));
+    assert_eq!(column(&rig.published(), "jid"), json!(["patient"]));
+    let refused = &rig.uppers[0].find("syndic/relay/refused")[0];
+    assert_eq!((&refused["jid"], &refused["reason"]), (&json!("hasty"), &json!("expired")));
+}
+
+#[test]
+fn only_a_job_that_surely_did_not_run_is_tried_again() {
+    let refusal = Published::Refused { name: "AuthorizationError".into(), message: "no".into() };
+    for (answer, again, reported) in [
+        (Published::Unreachable("gone".into()), 1, 0),
+        (Published::Unknown("lost".into()), 0, 1),
+        (refusal, 0, 1),
+    ] {
+        let mut rig = Rig::new();
+        rig.publish(0, JID, json!({}));
+        rig.relay.next_publish(rig.now).unwrap();
+        rig.relay.on_published(answer, rig.now);
+        rig.wait(seconds(1));
+        assert_eq!((rig.published().len(), rig.uppers[0].find("*/refused").len()), (again, reported));
+    }
+}
+
+#[test]
+fn held_jobs_are_bounded_and_those_that_wait_their_turn_do_not_expire() {
+    let mut rig = Rig::new();
+    (0..20).for_each(|n| rig.publish(0, &format!("job{n}"), json!({"arg": ["x".repeat(1 << 20)]})));
+    rig.wait(seconds(60));
+    assert_eq!((rig.published().len(), rig.status().uppers[0].jobs["overflow"]), (15, 5));
+}

@@ -1,0 +1,92 @@
+//! An upper master in memory. It handles requests as Salt does, faults included.
+
+use std::collections::HashMap;
+
+use serde_json::Value as Json;
+
+use crate::salt::msgpack::testing::to_json;
+use crate::salt::msgpack::{Fields, Value, map_header};
+use crate::salt::request::{Outcome, Request};
+
+/// The master raises when it comes to a return or an event with this key.
+pub const POISON: &str = "poison";
+
+#[derive(Default)]
+pub struct Master {
+    pub bus: Vec<Fired>,
+    /// The stored load of each job, packed.
+    pub loads: HashMap<String, Vec<u8>>,
+    /// The stored list of each job. As before 3008, each replaces the last.
+    pub lists: HashMap<String, Json>,
+}
+
+pub struct Fired {
+    pub tag: String,
+    pub data: Vec<u8>,
+}
+
+impl Master {
+    pub fn handle(&mut self, request: &Request) -> Outcome {
+        let mut load = Vec::new();
+        map_header(request.fields as usize, &mut load);
+        load.extend_from_slice(&request.body);
+        let load = Fields::scan(&load).expect("a request is one well-formed map");
+        let finished = match request.command {
+            "_syndic_return" => load.get("load").unwrap().items().try_for_each(|entry| self.store(entry)),
+            _ => self.fire(&load),
+        };
+        finished.map_or(Outcome::Raised, |()| Outcome::Done)
+    }
+
+    /// The data of each event whose tag matches.
+    pub fn find(&self, glob: &str) -> Vec<Json> {
+        let glob = glob::Pattern::new(glob).unwrap();
+        self.bus.iter().filter(|event| glob.matches(&event.tag)).map(|event| to_json(&event.data)).collect()
+    }
+
+    pub fn tags(&self) -> Vec<&str> {
+        self.bus.iter().map(|event| event.tag.as_str()).collect()
+    }
+
+    fn store(&mut self, entry: Value) -> Option<()> {
+        let jid = entry.get("jid").unwrap().as_str().unwrap();
+        if let Some(load) = entry.get("load").filter(|load| load.is_truthy()) {
+            self.loads.insert(jid.into(), load.raw().into());
+        }
+        // Python keeps the last value of a repeated key.
+        let items: Vec<_> = entry.get("return").unwrap().entries().collect();
+        let is_last = |at: usize| items[at + 1..].iter().all(|(other, _)| *other != items[at].0);
+        for (minion, item) in (0..items.len()).filter(|&at| is_last(at)).map(|at| items[at]) {
+            if item.get(POISON).is_some() || item.get("sig").is_some() {
+                return None;
+            }
+            let tag = format!("salt/job/{jid}/ret/{}", item.get("id").unwrap_or(minion).as_str().unwrap());
+            self.bus.push(Fired { tag, data: item.raw().into() });
+            match self.loads.get(jid) {
+                Some(load) => Value::parse(load).unwrap().get("tgt").map(|_| ())?,
+                None => drop(self.loads.insert(jid.into(), item.raw().into())),
+            }
+        }
+        Some(())
+    }
+
+    fn fire(&mut self, load: &Fields) -> Option<()> {
+        let Some(events) = load.get("events") else {
+            self.bus.push(Fired { tag: load.text("tag").unwrap().into(), data: load.raw().into() });
+            return Some(());
+        };
+        for event in events.items() {
+            let (tag, data) = (event.get("tag").unwrap().as_str().unwrap(), event.get("data").unwrap());
+            if data.get(POISON).is_some() {
+                return None;
+            }
+            let prefixed = load.text("pretag").map(|pretag| format!("{pretag}/{tag}"));
+            let tags = [tag.to_owned()].into_iter().chain(prefixed);
+            self.bus.extend(tags.map(|tag| Fired { tag, data: data.raw().into() }));
+            if let Some((jid, minions)) = data.get("jid").and_then(Value::as_str).zip(data.get("minions")) {
+                self.lists.insert(jid.into(), to_json(minions.raw()));
+            }
+        }
+        Some(())
+    }
+}
