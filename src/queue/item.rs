@@ -51,6 +51,8 @@ impl Flags {
     pub const GATE: Self = Self(4);
     /// Says something of this moment only, and is not worth spooling.
     pub const TRANSIENT: Self = Self(8);
+    /// A return of a job that has no record, for which one of its returns must stand in.
+    pub const UNRECORDED: Self = Self(16);
 
     pub fn when(self, condition: bool) -> Self {
         if condition { self } else { Self::NONE }

@@ -178,6 +178,24 @@ impl Queue {
         taken
     }
 
+    /// Puts the first waiting return of a job in the place of `gone`, that job's gate, as `promote` remakes
+    /// it. Gives whether there was one.
+    pub fn replace_gate(&mut self, gone: &Entry, promote: impl FnOnce(&Item) -> Item) -> bool {
+        let waiting = self.lanes.iter_mut().flat_map(|lane| &mut lane.waiting);
+        let mut followers: Vec<_> = waiting
+            .filter(|entry| entry.item.kind() == Kind::Return && entry.item.jid() == gone.item.jid())
+            .collect();
+        followers.sort_unstable_by_key(|entry| entry.seq);
+        let Some((first, others)) = followers.split_first_mut() else { return false };
+        let promoted = promote(&first.item);
+        self.bytes = self.bytes - first.item.bytes().len() + promoted.bytes().len();
+        first.item = promoted;
+        let gate = Gate { lane: first.place.lane, seq: first.seq };
+        others.iter_mut().for_each(|entry| entry.place.after = Some(gate));
+        self.gates.insert(hash(gone.item.jid()), gate);
+        true
+    }
+
     /// The entries of the next request; none if nothing may go. They stay counted until [`Self::finish`].
     pub fn take(&mut self, limits: Limits, weight: impl Fn(&Item) -> usize) -> Vec<Entry> {
         let mut batch = Vec::new();

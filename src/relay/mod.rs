@@ -39,7 +39,7 @@ use tally::{Tally, reasons};
 pub use waiting::Lookup;
 
 use crate::config::Settings;
-use crate::queue::{Item, Track};
+use crate::queue::Item;
 use crate::salt::event::{BadEvent, Event, Tag};
 use crate::salt::msgpack::Malformed;
 use crate::salt::request::{Outcome, Request};
@@ -237,7 +237,11 @@ impl Relay {
     }
 
     pub fn on_outcome(&mut self, upper: usize, ticket: u64, outcome: Outcome, now: Now) {
-        self.uppers.links[upper].on_outcome(ticket, outcome, now.mono, &mut self.uppers.notices);
+        if let Some(entry) =
+            self.uppers.links[upper].on_outcome(ticket, outcome, now.mono, &mut self.uppers.notices)
+        {
+            self.uppers.on_undelivered(upper, &entry, &mut self.jobs);
+        }
     }
 
     /// Queues the payload of an earlier [`Notice::Queued`] again, and gives its new number. It gives none for a
@@ -247,7 +251,7 @@ impl Relay {
             self.skipped.warn(Skipped::Malformed, format_args!("Skipped a spooled item that cannot be read"));
             return None;
         };
-        self.uppers.links[upper].admit(item, Track::MAIN, now.mono, &mut self.uppers.notices)
+        self.uppers.restore(upper, item, &mut self.jobs, now)
     }
 
     /// What has happened since the last call, in order.

@@ -107,7 +107,9 @@ impl Relay {
                 }
                 _ => Vec::new(),
             };
-            let flags = Flags::REBUILT.when(rebuilt) | Flags::ALONE.when(makes_master_raise(fields));
+            let flags = Flags::REBUILT.when(rebuilt)
+                | Flags::UNRECORDED.when(job.origin == Origin::Unknown)
+                | Flags::ALONE.when(makes_master_raise(fields));
             let item = item(
                 ret,
                 Label { kind: Kind::Return, flags, stamp, jid, name: minion },

@@ -6,7 +6,8 @@ use super::Notice;
 use super::jobs::{Job, JobTable, Origin};
 use super::uplink::Uplink;
 use crate::config::{Failover, Settings};
-use crate::queue::{Flags, Item, Kind, Label, Track};
+use crate::queue::{Entry, Flags, Item, Kind, Label, Track};
+use crate::salt::ids::Jid;
 use crate::salt::msgpack::{Fields, MapBuilder};
 use crate::salt::time::Now;
 
@@ -138,10 +139,39 @@ impl Uppers {
             if self.links[upper].may_take(&item, job.track) {
                 self.introduce(upper, job, received);
             }
-            let item = if job.recorded.has(upper) { item } else { standing_in_for_record(item) };
+            let item = if job.recorded.has(upper) { item } else { standing_in_for_record(&item) };
             if self.push(upper, item, job.track, received.mono) {
                 job.recorded.add(upper);
             }
+        }
+    }
+
+    /// Queues an item from the spool. Which return stood in for a record was known in memory only, so the
+    /// first to come back does it again.
+    pub fn restore(&mut self, upper: usize, item: Item, jobs: &mut JobTable, now: Now) -> Option<u64> {
+        let link = &mut self.links[upper];
+        let Some(jid) = Jid::new(item.jid()).filter(|_| item.flags().has(Flags::UNRECORDED)) else {
+            return link.admit(item, Track::MAIN, now.mono, &mut self.notices);
+        };
+        let job = jobs.get_or_add(&jid, now.mono);
+        let item =
+            if job.recorded.has(upper) || !job.is_stored() { item } else { standing_in_for_record(&item) };
+        let seq = link.admit(item, Track::MAIN, now.mono, &mut self.notices);
+        if seq.is_some() {
+            job.recorded.add(upper);
+        }
+        jobs.account(jid.as_str());
+        seq
+    }
+
+    /// If a return that will never arrive stood in for its job's record, another must.
+    pub fn on_undelivered(&mut self, upper: usize, entry: &Entry, jobs: &mut JobTable) {
+        if entry.item.kind() == Kind::Return
+            && entry.item.flags().has(Flags::GATE)
+            && !self.links[upper].queue.replace_gate(entry, standing_in_for_record)
+            && let Some(job) = jobs.get_mut(entry.item.jid())
+        {
+            job.recorded = job.recorded.without(UpperSet::only(upper));
         }
     }
 
@@ -175,6 +205,7 @@ impl Uppers {
                 );
             }
             for entry in moved {
+                self.on_undelivered(upper, &entry, jobs);
                 let Some(job) = jobs.get_mut(entry.item.jid()) else { continue };
                 let route = self.route(job, None);
                 self.push_return(route, job, entry.item, Now { mono: entry.received, ..now });
@@ -197,8 +228,8 @@ fn copies(uppers: UpperSet, item: Item) -> impl Iterator<Item = (usize, Item)> {
 
 /// A master that has no record of a job stores its first return as one, and fails on every later return
 /// unless that had a target. These are the keys that it adds to a scheduled job's return itself.
-fn standing_in_for_record(item: Item) -> Item {
-    let Ok(fields) = Fields::scan(item.map()) else { return item };
+fn standing_in_for_record(item: &Item) -> Item {
+    let Ok(fields) = Fields::scan(item.map()) else { return item.clone() };
     let mut added = MapBuilder::new();
     let needs_target = !fields.get("tgt").is_some_and(|target| target.is_truthy());
     if needs_target {

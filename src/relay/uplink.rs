@@ -233,8 +233,15 @@ impl Uplink {
         self.queue.take(limits, |item| queue::weight(item, &self.relay_id))
     }
 
-    pub fn on_outcome(&mut self, ticket: u64, outcome: Outcome, now: Instant, notices: &mut Vec<Notice>) {
-        let Some(at) = self.flights.iter().position(|flight| flight.ticket == ticket) else { return };
+    /// Gives the entry that was set aside, if one was.
+    pub fn on_outcome(
+        &mut self,
+        ticket: u64,
+        outcome: Outcome,
+        now: Instant,
+        notices: &mut Vec<Notice>,
+    ) -> Option<Entry> {
+        let at = self.flights.iter().position(|flight| flight.ticket == ticket)?;
         let Flight { mut batch, sent, .. } = self.flights.swap_remove(at);
         match outcome {
             Outcome::Done if batch.is_empty() => self.doubt = None,
@@ -250,6 +257,7 @@ impl Uplink {
                     "that master failed on it; its log has the cause",
                 );
                 self.finish(&batch, notices);
+                return batch.pop();
             }
             Outcome::Raised if !batch.is_empty() => {
                 batch.iter_mut().for_each(|entry| entry.is_alone = true);
@@ -261,6 +269,7 @@ impl Uplink {
                 self.doubt(now);
             }
         }
+        None
     }
 
     fn doubt(&mut self, now: Instant) {
