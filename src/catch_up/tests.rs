@@ -173,7 +173,7 @@ fn a_version_1_mark_and_ledger_are_read() {
         catch_up
             .restore_mark(&from_json(&json!({"began_ms": 0, "read_until": base + 900, "windows": [window]})))
     );
-    catch_up.restore_ledger(&[base + 550, stored("handled", 0).key() & !1].map(u64::to_le_bytes).concat());
+    catch_up.restore_ledger(&[base + 550, 0x5efd_0cbf_b428_2142].map(u64::to_le_bytes).concat());
     let cache = [stored("handled", 550), stored("missed", 550)];
     assert_eq!(pass(&mut catch_up, None, 2000, &cache).unwrap(), ["missed"]);
     assert!(!catch_up.restore_mark(b"\x80"));

@@ -1,12 +1,14 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::*;
+use crate::queue::{Flags, Item, Kind};
 use crate::salt::msgpack::testing::seeded;
 
 const UPPERS: [&str; 2] = ["a", "b.example:4506"];
@@ -113,6 +115,18 @@ fn a_version_1_spool_opens() {
     let expected = [(Lane::Queue(1), "kept"), (Lane::Ledger, "keys"), (Lane::Mark, "mark")];
     assert_eq!(opened.found, expected.map(|(lane, payload)| (lane, payload.into())));
     assert_eq!(opened.log.damaged(), 0);
+}
+
+#[test]
+fn a_version_1_item_is_read_back() {
+    let payload = b"\x00\x01\x40\x42\x0f\0\0\0\0\0\x02\0\x03\x0042web\x81\xa6return\xc3";
+    let item = Item::from_bytes(Bytes::from_static(payload)).unwrap();
+    assert_eq!(
+        (item.kind(), item.flags(), item.jid(), item.name()),
+        (Kind::Return, Flags::REBUILT, "42", "web")
+    );
+    assert_eq!(item.label().stamp, SystemTime::UNIX_EPOCH + Duration::from_secs(1));
+    assert_eq!(item.map(), b"\x81\xa6return\xc3");
 }
 
 #[test]

@@ -4,4 +4,5 @@ mod captures;
 mod doctor;
 mod flags;
 mod settings;
+mod recovery;
 mod support;
