@@ -3,6 +3,6 @@
 mod captures;
 mod doctor;
 mod flags;
-mod settings;
 mod recovery;
+mod settings;
 mod support;
