@@ -58,6 +58,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} dropped returns for {{ $labels.upper }}: {{ $labels.reason }}."
 
+      - alert: SyndicRelayQuarantineFull
+        expr: increase(syndic_relay_quarantine_refused_total[10m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} lost returns to a full quarantine. See syndic-relay quarantine."
+
       - alert: SyndicRelayDroppingEvents
         expr: increase(syndic_relay_dropped_total{kind="event"}[10m]) > 0
         labels: {severity: warning}

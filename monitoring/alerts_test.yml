@@ -41,6 +41,7 @@ tests:
       - {series: 'syndic_relay_jobs_total{instance="jobs",upper="a",outcome="expired"}', values: 0x19 1}
       - {series: 'syndic_relay_skipped_total{instance="skip",reason="malformed"}', values: 0x19 1}
       - {series: 'syndic_relay_violations_total{instance="breach",field="retcode"}', values: 0x19 1}
+      - {series: 'syndic_relay_quarantine_refused_total{instance="kept"}', values: 0x19 1}
       - {series: 'syndic_relay_spool_degraded{instance="disk"}', values: 1x20}
     promql_expr_test:
       - expr: *firing
@@ -58,6 +59,7 @@ tests:
           - {labels: '{alertname="SyndicRelayJobsNotRun",instance="jobs"}', value: 1}
           - {labels: '{alertname="SyndicRelaySkippingEvents",instance="skip"}', value: 1}
           - {labels: '{alertname="SyndicRelayViolations",instance="breach"}', value: 1}
+          - {labels: '{alertname="SyndicRelayQuarantineFull",instance="kept"}', value: 1}
           - {labels: '{alertname="SyndicRelaySpoolDegraded",instance="disk"}', value: 1}
     alert_rule_test:
       - alertname: SyndicRelayDroppingReturns

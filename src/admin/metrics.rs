@@ -50,6 +50,7 @@ fn lower(out: &mut Families, status: &Status) -> fmt::Result {
     out.counter("lower_read", "Events read from the lower bus", one(lower.read))?;
     out.gauge("lower_waiting_events", "Events waiting for the job cache", one(lower.waiting as f64))?;
     out.gauge("lower_held_jobs", "Jobs waiting for the lower master", one(lower.jobs_held as f64))?;
+    out.gauge("pending_catch_ups", "Gaps and overflows still to be rebuilt", one(lower.catching_up as f64))?;
     out.counter("filtered", "Events left out on purpose", by("reason", &lower.filtered, vec![]))?;
     out.counter("skipped", "Faulty events that reached no queue", by("reason", &lower.skipped, vec![]))
 }
@@ -110,6 +111,7 @@ fn spool(out: &mut Families, status: &Status) -> fmt::Result {
     out.gauge("spool_bytes", "Size of the spool", one(spool.bytes as f64))?;
     out.gauge("spool_max_bytes", "Limit of the spool", one(spool.max_bytes as f64))?;
     out.gauge("spool_degraded", "Whether new items are in memory only", one(spool.degraded.into()))?;
+    out.counter("quarantine_refused", "Returns lost to a full quarantine", one(spool.quarantine_refused))?;
     out.counter("spool_damaged", "Spool records lost to damage", one(spool.damaged))
 }
 

@@ -38,6 +38,9 @@ impl View<'_> {
             ["Skipped".into(), reasons(&lower.skipped)],
             ["Violations".into(), reasons(&self.status.violations)],
         ];
+        if lower.catching_up > 0 {
+            rows.push(["Catching up".into(), format!("{} gaps still to be rebuilt", lower.catching_up)]);
+        }
         if !lower.relays.is_empty() {
             rows.push(["Relays below".into(), lower.relays.join(", ")]);
         }

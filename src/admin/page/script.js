@@ -68,6 +68,7 @@ function drawTiers(status) {
   relay.classList.add("self");
   if (spool) relay.append(el("span", "muted", `spool ${bytes(spool.bytes)} of ${bytes(spool.max_bytes)}`));
   if (spool?.degraded) relay.append(el("span", "bad", "the spool cannot be written"));
+  if (lower.catching_up) relay.append(el("span", "warn", "catching up from the job cache"));
   const tone = lower.connected ? "good" : "bad";
   const bus = el("span", tone, lower.connected ? "connected" : "not connected");
   const read = rate(status, (s) => s.lower.read);
