@@ -1,0 +1,40 @@
+"""What a process uses, as Linux accounts for it."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+
+class Usage:
+    """Counts CPU time and peak memory from when it is made. Memory is resident, in MB."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        Path(f"/proc/{pid}/clear_refs").write_text("5")
+        self._start = self._clock()
+
+    def cpu_seconds(self) -> float:
+        """User and system time, of all threads."""
+        return self._clock() - self._start
+
+    def memory(self) -> float:
+        return self._status("VmRSS")
+
+    def peak_memory(self) -> float:
+        return self._status("VmHWM")
+
+    def _clock(self) -> float:
+        # What clock_getcpuclockid(3) gives. /proc counts only in hundredths of a second.
+        return time.clock_gettime(~self._pid << 3 | 2)
+
+    def _status(self, key: str) -> float:
+        lines = Path(f"/proc/{self._pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(key)) * 1024 / 1e6
+
+
+def confine(pid: int, cores: set[int]) -> None:
+    """Keeps each thread of a process, and those that it starts later, to these cores."""
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread.name), cores)
