@@ -22,7 +22,7 @@ services:
       test: [CMD, bash, -c, "test -S /run/salt/master/workers.ipc && : </dev/tcp/127.0.0.1/4506"]
       interval: 2s
       timeout: 15s
-      start_period: 5m
+      start_period: 10m
 
   # A topology extends each `built-` service once, so that no image is built twice at a time.
   built-master:
@@ -83,9 +83,10 @@ services:
       MINION_CONF_COMMON: |
         user: salt
         pidfile: /tmp/minion.pid
+        master_tries: -1
         enable_fqdns_grains: False
     healthcheck:
       test: [CMD, test, -s, /etc/salt/pki/minion/minion_master.pub]
       interval: 2s
       timeout: 15s
-      start_period: 5m
+      start_period: 10m

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
-DEADLINE = 300
+DEADLINE = 600
 
 
 class Failure(Exception):

@@ -12,7 +12,8 @@ RUN if [ ! -d rootfs ]; then \
     fi \
  && cd rootfs \
  && install -d -o 10001 -g 10001 etc/salt/pki run/salt var/log/salt \
- && install -d -o 10001 -g 10001 -m 700 var/spool/syndic-relay
+ && install -d -o 10001 -g 10001 -m 700 var/spool/syndic-relay \
+ && ln -s ../run var/run
 
 FROM scratch
 COPY --from=build /src/rootfs /

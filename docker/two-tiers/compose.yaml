@@ -62,7 +62,7 @@ services:
     healthcheck:
       test: [CMD, test, -s, /etc/salt/pki/minion/syndic_master.pub]
       interval: 2s
-      start_period: 5m
+      start_period: 10m
     depends_on:
       top: {condition: service_healthy}
       site-master: {condition: service_healthy}
