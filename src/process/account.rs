@@ -30,7 +30,16 @@ impl Account {
         if DirBuilder::new().mode(mode).create(dir).is_err() && fs::read_dir(dir)?.next().is_some() {
             return Ok(());
         }
-        self.own(&OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_DIRECTORY).open(dir)?)
+        self.own_dir(dir)
+    }
+
+    /// Also takes a folder whose key is the user's already. A minion that runs as root takes the folder back at
+    /// each of its starts, and `salt-syndic` does the same in turn.
+    pub fn adopt_keys(&self, pki_dir: &Path) -> io::Result<()> {
+        match pki_dir.join("minion.pem").symlink_metadata() {
+            Ok(key) if key.uid() == self.0.uid.as_raw() => self.own_dir(pki_dir),
+            _ => self.adopt_dir(pki_dir, 0o700),
+        }
     }
 
     /// Makes the log file the user's. Its folder may be the user's already, so no link in it is trusted.
@@ -52,6 +61,10 @@ impl Account {
             Ok(setuid(uid)?)
         };
         switch().map_err(|error| StartError::Switch(name, error))
+    }
+
+    fn own_dir(&self, dir: &Path) -> io::Result<()> {
+        self.own(&OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_DIRECTORY).open(dir)?)
     }
 
     fn own(&self, file: &fs::File) -> io::Result<()> {

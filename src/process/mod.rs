@@ -59,7 +59,8 @@ impl Drop for Process {
 
 /// Gives the user what only root could make. What fails here is reported by whatever then needs it.
 fn hand_over(account: &Account, settings: &Settings) {
-    for dir in [&settings.link.pki_dir].into_iter().chain(&settings.relay.spool_dir) {
+    let _ = account.adopt_keys(&settings.link.pki_dir);
+    if let Some(dir) = &settings.relay.spool_dir {
         let _ = account.adopt_dir(dir, 0o700);
     }
     if settings.process.syslog.is_none() {

@@ -169,23 +169,19 @@ def test_a_second_instance_is_refused_but_not_after_a_crash(host):
 
 
 @pytest.mark.root
-@pytest.mark.parametrize("chosen_by", ["flag", "config"])
-def test_started_as_root_with_the_units_capabilities_it_becomes_the_masters_user(host, chosen_by):
+def test_started_as_root_with_the_units_capabilities_it_becomes_the_masters_user(host):
     lower = Master(host.lab, "salted", user="salt")
-    Minion(lower, f"under-{chosen_by}")
-    spool = host.lab.root / f"spool-{chosen_by}"
-    relay = Relay(lower, host.upper, chosen_by, {"spool_dir": spool}, accepted=False, start=False)
+    Minion(lower, "under")
+    spool = host.lab.root / "spool"
+    relay = Relay(lower, host.upper, "switcher", {"spool_dir": spool}, accepted=False, start=False)
     shutil.rmtree(relay.pki_dir)
-    if chosen_by == "flag":
-        relay.files["master"]["syndic_user"] = "nobody"
-        relay.args += ["-u", "salt"]
     allowed = unit_setting("CapabilityBoundingSet").lower().replace("cap_", "+").split()
     confine = ["setpriv", "--no-new-privs", f"--bounding-set=-all,{','.join(allowed)}"]
     command = [*confine, *relay.command()]
     relay.user, relay.command = None, lambda: command
     relay.start()
     accept_own_key(relay, host.upper)
-    relays_a_job(host, f"under-{chosen_by}")
+    relays_a_job(host, "under")
 
     salt = pwd.getpwnam("salt")
     status = Path(f"/proc/{relay.pid}/status").read_text()
@@ -196,6 +192,14 @@ def test_started_as_root_with_the_units_capabilities_it_becomes_the_masters_user
     assert relay.stop() == 0
     # The folder is root's, so the file cannot be removed; it must not name a process.
     assert (relay.root / "syndic.pid").read_text() == ""
+
+    # -u outranks the files, and the keys' folder is taken back from a minion that runs as root.
+    os.chown(relay.pki_dir, 0, 0)
+    relay.files["master"]["syndic_user"] = "nobody"
+    command += ["-u", "salt"]
+    relay.start()
+    relays_a_job(host, "under")
+    assert relay.pki_dir.stat().st_uid == salt.pw_uid
 
 
 def test_the_log_survives_the_packaged_logrotate_rule_and_sighup(host):
