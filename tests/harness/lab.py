@@ -65,6 +65,10 @@ class Lab:
     def _live(self) -> list[Daemon]:
         return [daemon for daemon in self.daemons if daemon.running and not daemon.frozen]
 
+    def _expected(self) -> list[Daemon]:
+        """The daemons that were started and that nobody has stopped or waited for."""
+        return [daemon for daemon in self.daemons if daemon.process in self.processes.live]
+
     def prove(self) -> None:
         """Waits until a ping from the top is answered by every running minion.
 
@@ -109,7 +113,7 @@ class Lab:
 
     def _retry(self, attempt: Callable[[float], None], what: str) -> None:
         """Gives each attempt longer than the last, so that a slow machine is not swamped."""
-        deadline, timeout, started = time.monotonic() + 2 * PATIENCE, 1.0, self._live()
+        deadline, timeout, started = time.monotonic() + 2 * PATIENCE, 1.0, self._expected()
         while time.monotonic() < deadline:
             try:
                 return attempt(timeout)

@@ -136,6 +136,16 @@ class Master(Daemon):
         (self.pki_dir / "minions").mkdir(exist_ok=True)
         (self.pki_dir / "minions" / minion_id).write_bytes(key.public)
 
+    def open_to_all_users(self) -> None:
+        """Lets `publisher_acl` users reach their keys, the bus and the log, as admins must."""
+        self.wait_ready()
+        for folder in (self.cachedir, self.sock_dir, self.root / "var/log/salt"):
+            for path in (folder, *folder.parents):
+                if path.is_relative_to(self.root):
+                    path.chmod(0o755)
+        for path in (*self.sock_dir.glob("master_event_*.ipc"), self.root / "var/log/salt/master"):
+            path.chmod(0o666)
+
     def write_file(self, name: str, text: str) -> None:
         """Serves `text` as `salt://<name>`."""
         path = self.file_root / name

@@ -46,7 +46,7 @@ class Processes:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._live: set[Process] = set()
+        self.live: set[Process] = set()
         self._reaper = subprocess.Popen(
             [sys.executable, "-I", "-S", Path(__file__).with_name("reaper.py"), folder],
             stdin=subprocess.PIPE,
@@ -77,7 +77,7 @@ class Processes:
             start_new_session=True,
             **{"cwd": self._folder, "stdin": subprocess.DEVNULL, **popen},
         )
-        self._live.add(process)
+        self.live.add(process)
         self._tell(f"+{process.pid}")
         return process
 
@@ -102,15 +102,15 @@ class Processes:
 
     def kill(self, process: Process) -> None:
         """Kills a program and all that it started."""
-        if process in self._live:
-            self._live.remove(process)
+        if process in self.live:
+            self.live.remove(process)
             signal_group(process, signal.SIGKILL)
             process.wait()
             self._tell(f"-{process.pid}")
 
     def close(self) -> None:
         """Kills what is left and removes the folder."""
-        for process in list(self._live):
+        for process in list(self.live):
             self.kill(process)
         self._reaper.communicate()
 

@@ -137,6 +137,8 @@ def test_an_eauth_user_can_do_no_more_below_than_on_direct_minions(tiers, target
 
 @pytest.mark.root
 def test_a_publisher_acl_holds_two_tiers_down(tiers):
+    tiers.top.open_to_all_users()
+
     def start(target):
         result = tiers.top.salt("--async", target, "test.ping", user="nobody")
         assert result.returncode == 0, result

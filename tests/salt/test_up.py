@@ -79,7 +79,9 @@ def test_an_event_from_a_minion_looks_as_a_direct_one_does(site):
     )
 
     assert behind["data"]["retcode"] == 5
-    assert behind["data"] == direct["data"]
+    # A master adds these two for the relays under it.
+    for_relays = dict.fromkeys(("__pub_to", "__pub_auth_list"))
+    assert behind["data"] | for_relays == direct["data"] | for_relays
     assert behind.keys() - {"_relay"} == direct.keys()
 
 

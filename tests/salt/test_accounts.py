@@ -1,0 +1,53 @@
+"""The relay under an account other than root."""
+
+import pwd
+from pathlib import Path
+
+import pytest
+
+from harness import EAUTH, UPPER, V3006, V3008, Master, Minion, Relay, login
+
+pytestmark = pytest.mark.root
+
+PING_WEB = {"external_auth": {"sharedsecret": {"webops": [{"web*": ["test.ping"]}]}}}
+
+
+def build(lab, release, lower_config, lower_user):
+    upper = Master(lab, "upper", release, UPPER | EAUTH | PING_WEB)
+    lower = Master(lab, "lower", release, lower_config, user=lower_user)
+    Minion(lower, "web1")
+    Minion(lower, "db1")
+    if not lower_user:
+        lower.open_to_all_users()
+    relay = Relay(lower, upper, user="salt", start=False)
+    relay.args += [] if lower_user else ["-u", "salt"]
+    relay.start()
+    lab.prove()
+    assert Path(f"/proc/{relay.pid}").stat().st_uid == pwd.getpwnam("salt").pw_uid
+    return upper, lower, relay
+
+
+def assert_refused(relay, job):
+    """Returns the reason."""
+    refusal = job.master.bus.wait("syndic/relay/refused", lambda data: data["jid"] == job.jid)
+    relay.settle()
+    assert not job.at(relay.lower).published()
+    return refusal.data["message"]
+
+
+@pytest.mark.parametrize("release", [V3006, V3008])
+def test_it_runs_as_salt_beside_a_master_that_does_and_limits_hold(lab, release):
+    upper, _, relay = build(lab, release, {}, "salt")
+
+    assert upper.publish("db1").wait("db1")["user"] == "root"
+    assert upper.publish("web1", **login("webops")).wait("web1")["user"] == "webops"
+    assert_refused(relay, upper.publish("db1", **login("webops")))
+
+
+def test_without_the_master_users_key_a_limited_users_job_is_refused(lab):
+    """The relay has a key of its own, under which the lower master would ignore the limits."""
+    upper, lower, relay = build(lab, V3006, {"publisher_acl": {"salt": [".*"]}}, None)
+
+    for target in ("web1", "db1"):
+        reason = assert_refused(relay, upper.publish(target, **login("webops")))
+        assert str(lower.cachedir / ".root_key") in reason
