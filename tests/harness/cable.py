@@ -29,7 +29,7 @@ class Cable:
         self._near_ends: set[asyncio.StreamWriter] = set()
         self._passing = asyncio.Event()
         self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, name="cable", daemon=True).start()
+        threading.Thread(target=self._work, name="cable", daemon=True).start()
         master.lab.on_close(lambda: self._loop.call_soon_threadsafe(self._loop.stop))
         master.lab.on_close(self.refuse)
         self.mend()
@@ -46,6 +46,11 @@ class Cable:
         """Ends every fault."""
         self.delay = 0.0
         self._run(self._mend())
+
+    def _work(self) -> None:
+        # On leaving, the runner ends the tasks that are left.
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.get_loop().run_forever()
 
     def _run(self, step: Coroutine[Any, Any, None]) -> None:
         asyncio.run_coroutine_threadsafe(step, self._loop).result()
@@ -77,7 +82,7 @@ class Cable:
 
     async def _serve(self, near_in: asyncio.StreamReader, near: asyncio.StreamWriter) -> None:
         self._near_ends.add(near)
-        with contextlib.suppress(OSError), contextlib.closing(near):
+        with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(near):
             port = near.get_extra_info("sockname")[1]
             far_in, far = await asyncio.open_connection(self._master.address, port)
             with contextlib.closing(far):
