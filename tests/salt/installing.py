@@ -67,7 +67,7 @@ def cargo_install_git(folder):
     for step in ("init -q", "add --force .", "commit -q --no-verify --no-gpg-sign -m snapshot"):
         run("git", *identity, *step.split(), cwd=origin)
     try:
-        return _cargo_install(folder, "--git", origin.as_uri(), "syndic-relay")
+        return _cargo_install(folder, "--git", origin.as_uri())
     finally:
         cargo_home = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo")
         for cached in cargo_home.glob(f"git/*/{origin.name}-*"):
