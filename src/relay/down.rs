@@ -83,6 +83,12 @@ impl Downlink {
         self.arriving.len() + self.held.len() + usize::from(self.publishing.is_some())
     }
 
+    /// The upper master whose publication of this job has yet to be checked for loops.
+    pub fn arriving_from(&self, jid: &Jid) -> Option<usize> {
+        let is_it = |job: &&Arriving| Publication::parse(&job.load).is_ok_and(|job| job.jid == *jid);
+        self.arriving.iter().find(is_it).map(|job| job.upper)
+    }
+
     /// Gives the minions time to come back as well, though no job more than half the time it has left.
     pub fn on_master_back(&mut self, now: Instant) {
         let halfway = self.held.iter().map(|job| now + (job.deadline - now) / 2).min();
@@ -140,7 +146,7 @@ impl Relay {
         }
 
         let job = self.jobs.get_or_add(jid, now.mono);
-        if job.origin == Origin::Unknown {
+        if matches!(job.origin, Origin::Unknown | Origin::Relayed) {
             job.origin = Origin::Upper(upper);
             job.fun = record::function_name(fields);
             job.track = self.uppers.links[upper].queue.clear_track(now.mono);

@@ -57,8 +57,10 @@ pub struct Job {
 pub enum Origin {
     /// Published by the upper master with this index.
     Upper(usize),
-    /// Begun on the lower master or under it.
+    /// Begun on the lower master.
     Below,
+    /// Recorded on the lower master by a relay under it. In a ring or a diamond it may yet come from above.
+    Relayed,
     /// Scheduled on a minion, or without a record that can be trusted.
     Unknown,
 }

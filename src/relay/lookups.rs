@@ -22,9 +22,14 @@ impl Relay {
         let job = self.jobs.get_or_add(jid, now.mono);
         if job.origin == Origin::Unknown {
             let load = stored.as_ref().and_then(|stored| Fields::scan(&stored.load).ok());
-            if let Some(load) = load.or_else(|| parked.iter().find_map(announcement)) {
-                record::apply(&load, &self.settings.uppers, job);
+            let announced = parked.iter().find_map(announcement);
+            if let Some(load) = load.as_ref().or(announced.as_ref()) {
+                record::apply(load, announced.is_some(), &self.settings.uppers, job);
             }
+        }
+        if let Some(upper) = self.down.arriving_from(jid).filter(|_| job.origin == Origin::Relayed) {
+            // That master published the job, and must keep its own record.
+            job.origin = Origin::Upper(upper);
         }
         if let Some(stored) = stored.filter(|_| job.origin != Origin::Unknown) {
             self.expect(jid.as_str(), stored.minions.iter().map(String::as_str), now);

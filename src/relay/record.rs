@@ -2,6 +2,7 @@
 
 use super::jobs::{Job, Origin};
 use crate::config::UpperMaster;
+use crate::lower::job_cache::is_own_publication;
 use crate::salt::msgpack::{Fields, MapBuilder, Value};
 
 /// The key in a publish's `kwargs` that names the upper master. The lower master stores it with the job, which
@@ -28,7 +29,7 @@ pub fn public_part(load: &Fields) -> Box<[u8]> {
 }
 
 /// Fills a job in from the load that the lower master stored or announced, if that is a publisher's.
-pub fn apply(load: &Fields, uppers: &[UpperMaster], job: &mut Job) {
+pub fn apply(load: &Fields, is_announced: bool, uppers: &[UpperMaster], job: &mut Job) {
     // For a job that it did not publish, a master stores the first return as the load, and a minion wrote that.
     let is_published = load.get("return").is_none() && load.get("tgt").is_some_and(Value::is_truthy);
     if !is_published {
@@ -42,7 +43,8 @@ pub fn apply(load: &Fields, uppers: &[UpperMaster], job: &mut Job) {
         },
         // Only a syndic puts `user` there. The job's record above must not be overwritten.
         None if kwarg(load, "user").is_some() => return,
-        None => Origin::Below,
+        None if is_announced || is_own_publication(load.as_value()) => Origin::Below,
+        None => Origin::Relayed,
     };
     job.record = Some(public_part(load));
 }

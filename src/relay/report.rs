@@ -52,7 +52,7 @@ impl Relay {
             fun: job.fun.clone(),
             origin: match job.origin {
                 Origin::Upper(upper) => Some(self.uppers.links[upper].name.clone()),
-                Origin::Below | Origin::Unknown => None,
+                _ => None,
             },
             age_seconds: (now.mono - job.began).as_secs_f64(),
             expected: job.roster.len() as u64,

@@ -79,7 +79,7 @@ impl Uppers {
         match job.origin {
             _ if self.copies_to_all => self.all(),
             Origin::Upper(upper) => UpperSet::only(upper),
-            Origin::Below | Origin::Unknown => UpperSet::only(named.unwrap_or_else(|| self.home(job))),
+            _ => UpperSet::only(named.unwrap_or_else(|| self.home(job))),
         }
     }
 

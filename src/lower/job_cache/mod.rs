@@ -82,7 +82,9 @@ impl JobCache {
 
     pub fn load(&self, jid: &Jid) -> io::Result<Option<JobRecord>> {
         let Some(job) = self.job(jid)? else { return Ok(None) };
-        job.load()?.map(|load| Ok(JobRecord { load, minions: job.expected()? })).transpose()
+        let Some(load) = job.load()? else { return Ok(None) };
+        let minions = job.expected(Value::parse(&load).is_ok_and(is_own_publication))?;
+        Ok(Some(JobRecord { load, minions }))
     }
 
     /// The content of `return.p`, unchecked. The master writes it just after it fires the event.
@@ -192,9 +194,11 @@ impl Job {
         self.folder.folder(minion.as_str())?.map_or(Ok(None), |folder| folder.read(name, limit))
     }
 
-    fn expected(&self) -> io::Result<Vec<String>> {
+    /// For a job that it did not publish, a master fills `.minions.p` with minions that never got the job.
+    fn expected(&self, with_own_list: bool) -> io::Result<Vec<String>> {
         let (mut minions, mut budget) = (Vec::new(), MAX_FILE_BYTES);
-        for name in self.folder.names()?.filter(|name| name.starts_with(".minions.") && name.ends_with(".p"))
+        let is_list = |name: &String| name.starts_with(".minions.") && name.ends_with(".p");
+        for name in self.folder.names()?.filter(is_list).filter(|name| with_own_list || name != ".minions.p")
         {
             let packed = self.folder.read(&name, budget)?.unwrap_or_default();
             budget -= packed.len() as u64;
@@ -205,6 +209,12 @@ impl Job {
         minions.dedup();
         Ok(minions)
     }
+}
+
+/// Whether the master that stored this load published the job. A load from a relay under it has no `cmd`, and
+/// one from `salt-syndic` has `Minions`.
+pub fn is_own_publication(load: Value) -> bool {
+    load.get("cmd").and_then(Value::as_str) == Some("publish") && load.get("Minions").is_none()
 }
 
 /// Stands for one minion's return to one job. The spool stores these, so the function may never change.

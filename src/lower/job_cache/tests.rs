@@ -19,15 +19,19 @@ fn minion(text: &str) -> MinionId {
 #[test]
 fn a_job_is_found_under_the_hash_of_its_jid_with_every_list_of_minions() {
     let test = TestCache::new();
-    let folder = test.publish("1", &json!({"fun": "test.ping"}));
+    let folder = test.publish("1", &json!({"cmd": "publish"}));
     assert!(folder.ends_with("jobs/6b/86b273ff34fce19d6b804eff5a3f5747ada4eaa22f1d49c01e52ddb7875b4b"));
     fs::write(folder.join(".minions.p"), from_json(&json!(["b", "a", 7, "../x"]))).unwrap();
     fs::write(folder.join(".minions.site.p"), from_json(&json!(["c", "a"]))).unwrap();
     fs::write(folder.join(".minions.torn.p"), b"\x92\xa1z").unwrap();
 
     let record = test.cache.load(&jid("1")).unwrap().unwrap();
-    assert_eq!(record.load, from_json(&json!({"fun": "test.ping"})));
+    assert_eq!(record.load, from_json(&json!({"cmd": "publish"})));
     assert_eq!(record.minions, ["a", "b", "c"]);
+
+    // The master's own list counts only if it published the job.
+    test.publish("1", &json!({"fun": "test.ping"}));
+    assert_eq!(test.cache.load(&jid("1")).unwrap().unwrap().minions, ["a", "c"]);
     assert!(test.cache.load(&jid("2")).unwrap().is_none());
 }
 

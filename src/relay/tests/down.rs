@@ -65,6 +65,21 @@ fn a_job_that_began_below_is_not_run_when_it_comes_round() {
 }
 
 #[test]
+fn a_job_runs_although_its_record_came_first_from_a_relay_below() {
+    for has_run in [true, false] {
+        let mut rig = Rig::new();
+        rig.loads.insert(JID.into(), json!({"tgt": "*", "fun": "test.ping", "user": "bob"}));
+        rig.fire(JID, json!({"jid": JID, "minions": ["web"]}));
+        if has_run {
+            rig.run();
+        }
+        rig.publish(0, JID, json!({}));
+        rig.run();
+        assert_eq!((rig.published().len(), &to_json(&rig.uppers[0].loads[JID])["user"]), (1, &json!("ann")));
+    }
+}
+
+#[test]
 fn a_malformed_job_is_counted_and_the_next_runs() {
     let mut rig = Rig::new();
     rig.relay.on_publication(0, b"\x91"[..].into(), rig.now);
