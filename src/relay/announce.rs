@@ -25,6 +25,8 @@ struct Heartbeat<'a> {
 impl Relay {
     /// Fires the events with which `salt-syndic` greets an upper master.
     pub fn greet(&mut self, upper: usize, now: Now) {
+        // Only a master that has relays under it can be part of a ring.
+        self.ring.wants_probe |= self.settings.lower.order_masters;
         let id = &self.settings.id;
         let label = Label {
             kind: Kind::Start,

@@ -138,7 +138,7 @@ impl Relay {
         let (digest, known) = (publication.digest(), self.jobs.get(jid.as_str()));
         if self.bears_own_master_id(fields) || known.is_some_and(|job| job.origin == Origin::Below) {
             self.uppers.links[upper].jobs.count(JobFate::Looped);
-            return self.probe(now);
+            return self.ring.suspect();
         }
         if known.is_some_and(|job| job.publications.contains(&digest)) {
             tracing::info!("Job {jid} came again with the same target, and is not run again");

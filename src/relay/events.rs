@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use glob::Pattern;
 
-use super::{Arrival, Filtered, Relay, annotation, expect, record};
+use super::{Arrival, Filtered, Relay, annotation, expect, record, ring};
 use crate::config::Mode;
 use crate::queue::{Flags, Kind, Label, Track};
 use crate::salt::event::{Event, Tag, split_prefix};
@@ -35,14 +35,14 @@ impl Relay {
 
     fn forward(&mut self, event: &Event, now: Now) -> Result<(), Filtered> {
         let Event { tag, fields } = event;
-        let passed = self.pass_event_through_ring(event, now).ok_or(Filtered::Looped)?;
+        let passed = self.pass_event_through_ring(event).ok_or(Filtered::Looped)?;
         let inner = unprefixed(tag);
         if let Some(reason) = self.reason_to_leave_out(event, inner) {
             return Err(reason);
         }
 
         let mut added = MapBuilder::new();
-        let annotates = self.annotates();
+        let annotates = self.annotates() || ring::is_probe(tag);
         added.put_some(
             annotation::KEY,
             annotates.then(|| annotation::extend(fields, &self.settings.id, None)),
@@ -77,7 +77,9 @@ impl Relay {
     fn reason_to_leave_out(&self, event: &Event, inner: &str) -> Option<Filtered> {
         let own = &self.settings.relay;
         let matches = |globs: &[Pattern]| globs.iter().any(|glob| glob.matches(event.tag));
-        if expect::is_only_a_list(event, inner) {
+        if ring::is_probe(event.tag) {
+            None
+        } else if expect::is_only_a_list(event, inner) {
             Some(Filtered::MinionList)
         } else if is_state_error(event, inner) {
             Some(Filtered::StateError)

@@ -282,6 +282,7 @@ impl Relay {
         self.keep_clis_waiting(now);
         self.uppers.fail_over(&mut self.jobs, now);
         self.send_heartbeat(now);
+        self.send_probes(now);
         if now.mono >= self.next_log_refill {
             self.next_log_refill = now.mono + LOG_REFILL;
             self.refill_logs();

@@ -65,7 +65,7 @@ impl Relay {
         });
         self.restored += u64::from(arrival.wholeness == Wholeness::Restored);
 
-        let Some(passed) = self.pass_ring(fields, false, now) else {
+        let Some(passed) = self.pass_ring(fields, false) else {
             return self.filtered.count(Filtered::Looped);
         };
         if self.settings.mode == Mode::Cluster && self.bears_own_master_id(fields) {

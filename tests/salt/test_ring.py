@@ -15,6 +15,12 @@ def ring(lab):
     return [Relay(master, masters[(n + 1) % 3], f"relay{n}") for n, master in enumerate(masters)]
 
 
+def wait_until_proved(ring):
+    """Until its probe is back, a relay may send a return round once more."""
+    for relay in ring:
+        relay.wait_log("relays back", since=max(relay.log().rfind("Stopped"), 0))
+
+
 def after_silence(ring, word):
     """Each master's events that hold `word`, once a lap of the ring adds none."""
 
@@ -34,6 +40,7 @@ def test_a_job_runs_once_and_then_there_is_silence(ring, start, annotate):
     if not annotate:
         for relay in ring:
             relay.reconfigure(annotate=False)
+    wait_until_proved(ring)
     runs = ring[0].lab.folder("runs") / "count"
     minions = ["web0", "web1", "web2"]
 
@@ -48,6 +55,7 @@ def test_a_job_runs_once_and_then_there_is_silence(ring, start, annotate):
 
 
 def test_an_event_reaches_each_master_once(ring):
+    wait_until_proved(ring)
     tag = f"app/{new_jid()}"
 
     ring[0].lower.bus.fire(tag, {"n": 1})

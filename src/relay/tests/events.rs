@@ -105,7 +105,7 @@ fn heartbeats_come_at_their_interval_and_do_not_pile_up_in_an_outage() {
 fn circulate(rigs: &mut [Rig; 2]) -> Vec<String> {
     let mut fired = Vec::new();
     for turn in 0..40 {
-        rigs[turn % 2].run();
+        rigs[turn % 2].wait(TICK);
         for event in std::mem::take(&mut rigs[turn % 2].uppers[0].bus) {
             assert!(turn < 30, "{} is still going round", event.tag);
             rigs[1 - turn % 2].fire_packed(&event.tag, &event.data);
@@ -131,6 +131,19 @@ fn a_ring_falls_silent_and_then_carries_each_event_once() {
         rigs[0].answer(JID, "web", json!({}));
         assert_eq!(circulate(&mut rigs).iter().filter(|tag| tag.ends_with("/ret/web")).count(), 1);
     }
+}
+
+#[test]
+fn the_relay_that_closes_a_ring_makes_it_known_to_all_before_any_job() {
+    let mut rigs = ["a", "b"].map(|id| {
+        Rig::with(1, |settings| {
+            (settings.id, settings.mode) = (id.into(), Mode::Cluster);
+            (settings.relay.annotate, settings.lower.order_masters) = (false, true);
+        })
+    });
+    rigs[0].relay.greet(0, rigs[0].now);
+    circulate(&mut rigs);
+    assert!(rigs.iter().all(|rig| rig.relay.ring.is_proved()));
 }
 
 #[test]
