@@ -39,13 +39,6 @@ pub enum Refusal {
     Replayed,
 }
 
-impl Refusal {
-    /// The label under which it is counted.
-    pub fn label(self) -> &'static str {
-        if self == Self::Replayed { "replayed" } else { "unverified" }
-    }
-}
-
 impl Inbox {
     pub fn new(require_signature: bool) -> Self {
         Self { require_signature, master_key: None, current: None, replaced: None }

@@ -72,7 +72,6 @@ impl Request {
 impl Reply {
     pub fn read(reply: &[u8], key: &Crypticle, nonce: &str) -> Self {
         let unknown = |why: &str| Self::Settled(Outcome::Unknown(why.into()));
-        let not_processed = |why: &str| Self::Settled(Outcome::NotProcessed(why.into()));
         let Ok(reply) = Value::parse(reply) else { return unknown("the reply is not msgpack") };
         if let Some(plain) = reply.as_bytes().and_then(|sealed| key.open(sealed)) {
             return match plain.strip_prefix(nonce.as_bytes()).map(Value::parse) {
@@ -85,12 +84,11 @@ impl Reply {
         }
         match clear_text(reply) {
             Some(text) if text.starts_with("bad load") => Self::BadLoad,
-            Some(text) if reply.get("error").is_some() => {
-                not_processed(&format!("the master said \"{text}\""))
-            }
             Some(text) => unknown(&format!("the master said \"{text}\"")),
             None if reply.as_bytes().is_some() => Self::OtherKey,
-            None if is_cluster_retry(reply) => not_processed("the master's cluster is not ready"),
+            None if is_cluster_retry(reply) => {
+                Self::Settled(Outcome::NotProcessed("the master's cluster is not ready".into()))
+            }
             None => unknown("the reply is of no known form"),
         }
     }
@@ -158,11 +156,10 @@ mod tests {
         for reply in [sealed(1, b"nonce\x80"), clear(json!("bad load")), clear(json!({"msg": "bad load"}))] {
             assert_eq!(reply, Reply::BadLoad);
         }
-        for reply in [clear(json!({"load": {"cluster_retry": true}})), clear(json!({"error": "no pool"}))] {
-            assert!(matches!(reply, Reply::Settled(Outcome::NotProcessed(_))), "{reply:?}");
-        }
+        let not_ready = clear(json!({"load": {"cluster_retry": true}}));
+        assert!(matches!(not_ready, Reply::Settled(Outcome::NotProcessed(_))), "{not_ready:?}");
         for reply in
-            [sealed(1, b"other\xc0"), clear(json!(null)), clear(json!("Some exception")), read(vec![])]
+            [sealed(1, b"other\xc0"), clear(json!(null)), clear(json!({"error": "routing"})), read(vec![])]
         {
             assert!(matches!(reply, Reply::Settled(Outcome::Unknown(_))), "{reply:?}");
         }

@@ -34,7 +34,7 @@ impl Identity {
             // Linking fails if a minion on this host has made the key meanwhile, and then that key stands.
             match write_whole(&private, &pem, 0o400, |from, to| fs::hard_link(from, to)) {
                 Err(error) if error.cause.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-                _ => tracing::info!("made the key {}", private.display()),
+                _ => tracing::info!("Made the key {}", private.display()),
             }
         }
         let identity = Self::load(settings)?;

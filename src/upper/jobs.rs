@@ -21,9 +21,9 @@ pub async fn open_each(link: Rc<Shared>, mut publications: mpsc::Receiver<Bytes>
                 logged.retain(|(_, at)| at.elapsed() < LOG_INTERVAL);
                 if logged.iter().all(|(kind, _)| *kind != refusal) {
                     logged.push((refusal, Instant::now()));
-                    tracing::warn!("refused a publication from {}: {refusal}", link.master.name);
+                    tracing::warn!("Refused a publication from {}: {refusal}", link.master.name);
                 }
-                LinkEvent::Refused(refusal.label())
+                LinkEvent::Refused(refusal)
             }
         });
     }

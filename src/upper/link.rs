@@ -12,7 +12,7 @@ use super::access::Access;
 use super::supervisor::Supervisor;
 use super::{Doorway, Identity, LinkError, jobs, requests};
 use crate::config::{Settings, UpperMaster};
-use crate::salt::publication::Inbox;
+use crate::salt::publication::{Inbox, Refusal};
 use crate::salt::request::{Outcome, Request};
 use crate::status::LinkState;
 
@@ -32,8 +32,8 @@ pub enum LinkEvent {
     State(LinkState, String),
     /// The packed load of a job that is verified and was not seen before.
     Publication(Bytes),
-    /// A publication that must not run: `unverified` or `replayed`.
-    Refused(&'static str),
+    /// A publication that must not run.
+    Refused(Refusal),
     Outcome(u64, Outcome),
     /// The only upper master rejected our key or failed `syndic_finger`. The link has stopped.
     Fatal(LinkError),

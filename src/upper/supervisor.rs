@@ -135,7 +135,7 @@ impl Supervisor {
                 earliest = Instant::now() + futile.pause();
             } else {
                 futile.reset();
-                tracing::info!("upper master {} has rotated its keys", self.link.master.name);
+                tracing::info!("Upper master {} has rotated its keys", self.link.master.name);
             }
             session = fresh;
             self.link.access.grant(session.clone());
@@ -170,7 +170,7 @@ impl Supervisor {
         if is_new {
             let file = doorway.pins.pin(&session.master_key)?.display();
             let finger = fingerprint(&session.master_key, self.settings.hash_type);
-            tracing::info!("pinned the key of upper master {} in {file}: {finger}", master.name);
+            tracing::info!("Pinned the key of upper master {} in {file}: {finger}", master.name);
         }
         inbox.borrow_mut().rekey(&session, std::time::Instant::now());
         Ok(Rc::new(session))
@@ -191,9 +191,9 @@ impl Supervisor {
         }
         let name = &self.link.master.name;
         match state {
-            LinkState::Connected => tracing::info!("connected to upper master {name}"),
-            LinkState::Rejected => tracing::error!("upper master {name}: {detail}"),
-            LinkState::Connecting | LinkState::Pending => tracing::warn!("upper master {name}: {detail}"),
+            LinkState::Connected => tracing::info!("Connected to upper master {name}"),
+            LinkState::Rejected => tracing::error!("Upper master {name}: {detail}"),
+            LinkState::Connecting | LinkState::Pending => tracing::warn!("Upper master {name}: {detail}"),
         }
         (self.link.on_event)(LinkEvent::State(state, detail));
     }

@@ -13,6 +13,7 @@ use tokio::task::{LocalSet, spawn_local};
 use super::*;
 use crate::config::{Settings, Transport};
 use crate::salt::msgpack::{Bin, Pack, Value};
+use crate::salt::publication::Refusal;
 use crate::salt::request::{Outcome, Request};
 use crate::salt::rsa::PrivateKey;
 use crate::salt::testing::*;
@@ -253,6 +254,6 @@ fn jobs_keep_their_order_through_a_rotation_and_a_replay_fails_after_a_reconnect
         stage.state(LinkState::Connected).await;
         let (mut subscriber, _) = stage.publish_port.accept().await.unwrap();
         publish(&mut subscriber, 2, 2).await;
-        assert!(matches!(stage.event().await, LinkEvent::Refused("replayed")));
+        assert!(matches!(stage.event().await, LinkEvent::Refused(Refusal::Replayed)));
     });
 }
