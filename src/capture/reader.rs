@@ -22,6 +22,8 @@ pub const MAX_EVENT_BYTES: usize = 256 << 20;
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
+const RUNNER_TRACEBACK: &[u8] = b"Exception occurred in runner state.event";
+
 /// The lines of salt-api's stream that hold no event, and comments.
 const NO_EVENT: [&[u8]; 6] = [b"tag:", b"retry:", b"event:", b"id:", b":", b"#"];
 
@@ -57,6 +59,12 @@ pub enum Cause {
     NotAnEvent,
     #[error("the event stops short")]
     Cut,
+    #[error(
+        "`state.event` crashed here, as it does on bytes and datetimes, and missed what followed; use `tap`"
+    )]
+    Crashed,
+    #[error("lines must end in LF or CRLF, not in CR alone")]
+    BareCr,
     #[error("bad JSON: {0}")]
     Json(String),
     #[error("capture format {0} is unknown; this release reads format {VERSION}")]
@@ -118,10 +126,27 @@ impl<R: Read> Reader<R> {
             if self.text.starts_with(BOM) {
                 self.text.drain(..BOM.len());
             }
-            if !is_filler(self.text.trim_ascii()) {
+            if memchr::memchr(b'\r', self.text.trim_ascii()).is_some() {
+                return Err(Cause::BareCr);
+            } else if self.text.starts_with(RUNNER_TRACEBACK) {
+                self.skip_traceback()?;
+            } else if !is_filler(self.text.trim_ascii()) {
                 return Ok(true);
             }
         }
+    }
+
+    /// `state.event` ends its output with a traceback, also when all that happened was Ctrl-C.
+    fn skip_traceback(&mut self) -> Result<(), Cause> {
+        let first_line = self.line;
+        while !self.text.starts_with(b"SystemExit") {
+            self.text.clear();
+            if !self.append_line()? || memmem::find(&self.text, b"\t{").is_some() {
+                self.line = first_line;
+                return Err(Cause::Crashed);
+            }
+        }
+        Ok(())
     }
 
     fn read_event(&mut self) -> Result<Record, Unreadable> {

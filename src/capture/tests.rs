@@ -9,6 +9,8 @@ const TAP: &str = "{\"v\":1,\"tag\":\"a/b\",\"data\":{\"n\":[1,\"é\"]}}\n";
 const PLAIN: &str = "a/b\t{\"n\": [1, \"é\"]}\n";
 const PRETTY: &str = "a/b\t{\n    \"n\": [\n        1,\n        \"é\"\n    ]\n}\n";
 const API: &str = "retry: 400\ntag: a/b\ndata: {\"tag\": \"a/b\", \"data\": {\"n\": [1, \"é\"]}}\n\n";
+const TRACEBACK: &str =
+    "Exception occurred in runner state.event: Traceback (most recent call last):\n  File\n";
 const FORMATS: [&str; 4] = [TAP, PLAIN, PRETTY, API];
 
 fn read(input: impl AsRef<[u8]>) -> Result<Vec<(String, Json)>, String> {
@@ -41,6 +43,7 @@ fn every_format_is_read_as_people_save_it() {
             two.replace('\t', "    "),
             two.trim_end().into(),
             format!("\u{feff}{one}\u{feff}{one}"),
+            format!("{one}{TRACEBACK}SystemExit: 0\n").repeat(2),
             format!("[WARNING ] a log line {{}}\n{two}None\n"),
         ] {
             assert_eq!(read(&saved), copies(2), "{saved}");
@@ -69,6 +72,8 @@ fn unreadable_input_is_refused_with_its_line() {
         (format!("{TAP}\nhello\n"), format!("line 3: {not_an_event}")),
         (format!("{TAP}{{\"tag\": 1}}\n"), format!("line 2: {not_an_event}")),
         (format!("{TAP}{}\n{TAP}", &TAP[..20]), "line 2: the event stops short".into()),
+        (format!("{PLAIN}{TRACEBACK}TypeError: x\n"), format!("line 2: {}", Cause::Crashed)),
+        (API.replace('\n', "\r"), format!("line 1: {}", Cause::BareCr)),
         (PLAIN[..8].into(), "line 1: the event stops short".into()),
         (format!("{}{PRETTY}", &PRETTY[..28]), "line 4: bad JSON: expected value".into()),
         (PRETTY.replace("1,", "1;"), "line 3: bad JSON: expected `,` or `]`".into()),

@@ -37,6 +37,9 @@ pub fn run(args: Args) -> ExitCode {
     // One unreadable file does not hide what the others hold.
     let failure = args.files.iter().filter_map(|path| check(path, args.json, &mut totals).err()).last();
     let Totals { events, returns, violations, warnings } = totals;
+    if returns == 0 && failure.is_none() {
+        captures::warn("no event has the tag of a return, so nothing was checked");
+    }
     let summary = match args.json {
         true => format!("{}\n", json!({"v": 1, "totals": totals})),
         false => {

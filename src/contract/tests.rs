@@ -135,5 +135,6 @@ fn restore_takes_only_the_trimmed_values_from_the_cache() {
 fn restore_gives_nothing_when_the_cache_has_nothing_to_add() {
     assert_eq!(restored(json!({"return": {"a": "VALUE_TRIMMED"}}), json!({"return": "other shape"})), None);
     assert_eq!(restored(json!({"metadata": "VALUE_TRIMMED"}), json!({"metadata": 1})), None);
+    assert_eq!(restored(json!({"return": "VALUE_TRIMMED"}), json!({"return": "VALUE_TRIMMED"})), None);
     assert_eq!(restored(json!({}), json!({"return": false})), None);
 }

@@ -70,7 +70,8 @@ fn merge(value: Value, source: Option<Value>, depth: usize, out: &mut Vec<u8>) -
     match source {
         Some(source) if is_marker(value) => {
             out.extend_from_slice(source.raw());
-            true
+            // A minion trims by its own `max_event_size`, and then no master ever had the value.
+            !is_marker(source)
         }
         Some(source) if may_hold_marker(value, depth) => {
             let sources: HashMap<_, _> = source.entries().map(|(key, value)| (key.raw(), value)).collect();
