@@ -8,6 +8,9 @@ mod trimmed;
 mod violation;
 
 #[cfg(test)]
+mod conformance;
+
+#[cfg(test)]
 mod tests;
 
 pub use repair::repair;
