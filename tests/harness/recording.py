@@ -1,6 +1,5 @@
 """Saves a master's events to a file: with `tap`, `salt-run state.event` or salt-api."""
 
-import contextlib
 import json
 import signal
 import sys
@@ -16,7 +15,8 @@ from .waiting import wait_until
 
 _COPY_STREAM = """
 import sys, urllib.request
-for line in urllib.request.build_opener(urllib.request.ProxyHandler({})).open(sys.argv[1]):
+request = urllib.request.Request(sys.argv[1], headers={"X-Auth-Token": sys.argv[2]})
+for line in urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request):
     sys.stdout.buffer.write(line)
     sys.stdout.buffer.flush()
 """
@@ -41,12 +41,14 @@ class Recording(Daemon):
         tag = f"harness/recording/{time.monotonic_ns()}"
 
         def has_marker() -> bool:
+            has_ended = not self.running
+            if tag.encode() in self.path.read_bytes():
+                return True
+            assert not has_ended, self.log()
             self.master.bus.fire(tag)
-            with contextlib.suppress(TimeoutError):
-                return wait_until(lambda: tag.encode() in self.path.read_bytes(), tag, timeout=0.5)
             return False
 
-        self.wait_for(has_marker, "a marker event")
+        wait_until(has_marker, f"a marker event in {self.path}", interval=0.25)
 
     def finish(self) -> int:
         """Catches up, presses Ctrl-C and returns the exit code."""
@@ -74,5 +76,4 @@ def api_stream(api: Api) -> Recording:
     login = urllib.request.Request(f"{api.url}/login", json.dumps(credentials).encode(), headers)
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(login) as response:
         token = json.load(response)["return"][0]["token"]
-    url = f"{api.url}/events?token={token}"
-    return Recording(api.master, [sys.executable, "-c", _COPY_STREAM, url])
+    return Recording(api.master, [sys.executable, "-c", _COPY_STREAM, f"{api.url}/events", token])

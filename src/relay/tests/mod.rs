@@ -3,6 +3,7 @@
 mod delivery;
 mod down;
 mod events;
+mod lists;
 mod master;
 mod returns;
 mod routes;
