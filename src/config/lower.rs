@@ -30,6 +30,8 @@ pub struct LowerSettings {
     /// `publisher_acl_blacklist.modules`, likewise.
     pub blacklisted_modules: Vec<String>,
     pub sudo_acl: bool,
+    /// Whether the master passes jobs on to relays under it.
+    pub order_masters: bool,
     /// The names that `publisher_acl` has rules for.
     pub publisher_acl_users: Vec<String>,
 }
@@ -52,6 +54,7 @@ impl LowerSettings {
             blacklisted_users: Vec::new(),
             blacklisted_modules: Vec::new(),
             sudo_acl: false,
+            order_masters: false,
             publisher_acl_users: Vec::new(),
         }
     }

@@ -34,6 +34,7 @@ pub fn read(master: &Section) -> LowerSettings {
         blacklisted_users: blacklist.get("users", Vec::new()),
         blacklisted_modules: blacklist.get("modules", Vec::new()),
         sudo_acl: master.get("sudo_acl", default.sudo_acl),
+        order_masters: master.get("order_masters", default.order_masters),
         publisher_acl_users: master
             .show("publisher_acl", master.inside("publisher_acl").keys().map(Into::into).collect()),
     }
