@@ -1,6 +1,6 @@
 """Two 3008 masters in a cluster above the relay."""
 
-from harness import UPPER, V3008, Master, Minion, Relay, key_pair, wait_until
+from harness import UPPER, V3008, Master, Minion, PublishError, Relay, key_pair, wait_until
 from harness.wiretap import Wiretap
 
 
@@ -23,6 +23,13 @@ def start_cluster(lab):
     return members
 
 
+def answers_ping(member):
+    try:
+        return member.publish("behind").wait("behind", timeout=15)
+    except (PublishError, TimeoutError):
+        return None
+
+
 def test_jobs_from_either_member_run_once_and_their_returns_reach_both(lab):
     first, second = start_cluster(lab)
     lower = Master(lab, "lower")
@@ -31,6 +38,7 @@ def test_jobs_from_either_member_run_once_and_their_returns_reach_both(lab):
     jobs.edit = lambda job: [job, job]
     relay = Relay(lower, first, minion={"publish_port": jobs.port})
     lab.prove()
+    wait_until(lambda: answers_ping(second), "the members to pass jobs and returns to each other")
 
     for member in (first, second):
         job = member.publish("behind", "cmd.run", "exit 3")
@@ -45,5 +53,4 @@ def test_jobs_from_either_member_run_once_and_their_returns_reach_both(lab):
     # A load balancer would send the relay to the other member like this, under the same pin.
     relay.uppers = [second]
     relay.reconfigure(master={"syndic_master": second.address}, minion={"publish_port": None})
-    wait_until(lambda: relay.status()["uppers"][0]["state"] == "connected", "the second member")
     assert second.publish("behind").wait("behind")["return"] is True

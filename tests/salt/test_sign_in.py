@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 import pytest
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from harness import UPPER, V3006, V3008, Master, Minion, Relay, key_pair, pack
 from harness.sharing import shared
@@ -95,7 +96,7 @@ def test_a_new_key_waits_for_the_command_that_the_log_names(plain):
 
     plain.upper.cli("salt-key", "-y", "-a", "newcomer")
     plain.prove()
-    assert len((relay.pki_dir / "minion.pub").read_text()) == len(key_pair("4k", 4096).public)
+    assert load_pem_public_key((relay.pki_dir / "minion.pub").read_bytes()).key_size == 4096
     assert (relay.pki_dir / "syndic_master.pub").read_bytes() == plain.upper.key.public
 
 
