@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from .daemon import Config
+from .jobs import Job
 from .lab import Lab
 from .master import EAUTH, Master
 from .minion import Minion
@@ -27,6 +28,12 @@ class Site(Generic[L]):
     relay: L
     direct: Minion
     behind: Minion
+
+    def ping(self) -> Job:
+        """A job that `behind` has answered. Made-up returns for it can't overtake the job."""
+        job = self.upper.publish("behind")
+        job.wait("behind")
+        return job
 
     def settle(self) -> None:
         self.relay.settle()

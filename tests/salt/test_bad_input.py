@@ -37,7 +37,7 @@ def fire_between_neighbours(site, job, *bodies):
 def test_an_unreadable_event_is_counted_logged_and_skipped(site, damage):
     # A new process has not yet used up the log's allowance for repeated warnings.
     site.relay.reconfigure()
-    job, logged = site.upper.publish("behind"), len(site.relay.log())
+    job, logged = site.ping(), len(site.relay.log())
     tags = [f"salt/job/{job.jid}/ret/bad", f"app/{job.jid}/bad"]
 
     fire_between_neighbours(site, job, *(UNREADABLE[damage](tag.encode()) for tag in tags))
@@ -66,7 +66,7 @@ BELOW_3006 = on_pairs((V3006, V3006), (V3008, V3006))
 @BELOW_3006
 @pytest.mark.parametrize("poison", POISON)
 def test_a_value_that_the_upper_master_cannot_decode_is_set_aside_alone(site, poison):
-    job, losses = site.upper.publish("behind"), site.relay.losses()
+    job, losses = site.ping(), site.relay.losses()
     events = [made_up_return(job.jid, "bad"), (f"app/{job.jid}/bad", {})]
 
     fire_between_neighbours(site, job, *(with_packed(event, *POISON[poison]) for event in events))
@@ -91,7 +91,7 @@ def test_a_value_that_the_upper_master_cannot_decode_is_set_aside_alone(site, po
     ids=str,
 )
 def test_a_return_that_trips_the_upper_master_costs_no_other(site, fields):
-    job, losses = site.upper.publish("behind"), site.relay.losses()
+    job, losses = site.ping(), site.relay.losses()
     tag, data = made_up_return(job.jid, "odd", **fields)
 
     fire_between_neighbours(
@@ -102,7 +102,7 @@ def test_a_return_that_trips_the_upper_master_costs_no_other(site, fields):
 
 
 def test_an_event_too_large_for_any_request_is_set_aside_alone(site):
-    job, losses = site.upper.publish("behind"), site.relay.losses()
+    job, losses = site.ping(), site.relay.losses()
     tag = f"app/{new_jid()}"
 
     fire_between_neighbours(site, job, event_body(tag, {"blob": bytes(55 << 20)}))

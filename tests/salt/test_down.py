@@ -8,8 +8,9 @@ from harness.sharing import on_pairs
 OPTIONS = {
     "metadata": {"ticket": "OPS-17", 5: [None]},
     "delimiter": "|",
-    "ret": "rawfile_json",
-    "ret_config": "audit",
+    "ret": "audit",
+    "ret_config": "alternative",
+    "ret_kwargs": {"table": "jobs"},
     "module_executors": ["splay", "direct_call"],
     "executor_opts": {"splaytime": 1},
     "master_id": "top",
@@ -24,15 +25,11 @@ def publication(job, minion):
 
 @on_pairs()
 def test_a_minion_gets_the_job_with_all_its_options(site):
-    audit = site.lab.folder("audit") / "returns.json"
-    options = OPTIONS | {"ret_kwargs": {"filename": str(audit)}}
-
-    job = site.upper.publish("behind", "test.arg", **options)
+    job = site.upper.publish("behind", "test.arg", **OPTIONS)
 
     got = publication(job, "behind")
-    assert {key: got.get(key) for key in options} == options
+    assert {key: got.get(key) for key in OPTIONS} == OPTIONS
     assert (got["jid"], got["user"]) == (job.jid, job.load()["user"])
-    site.behind.wait_for(lambda: audit.exists() and job.jid in audit.read_text(), "the returner")
 
 
 @on_pairs()

@@ -20,7 +20,7 @@ def events_with(master, secret, since):
 @on_pairs()
 @pytest.mark.parametrize("forged", ["id", "jid"])
 def test_a_return_that_differs_from_its_tag_is_set_aside(site, forged):
-    job, other = site.upper.publish("behind"), site.upper.publish("behind")
+    job, other = site.ping(), site.ping()
     since, losses = site.upper.bus.mark(), site.relay.losses()
     tag, data = made_up_return(job.jid, "liar", **{"return": "forged result"})
 
@@ -34,7 +34,7 @@ def test_a_return_that_differs_from_its_tag_is_set_aside(site, forged):
 
 @on_pairs()
 def test_a_resource_id_does_not_speak_for_another_minion(site):
-    job = site.upper.publish("behind")
+    job = site.ping()
 
     site.lower.bus.fire(*made_up_return(job.jid, "liar", resource_id="direct"))
 
@@ -87,7 +87,7 @@ def test_a_forged_answer_does_not_suppress_the_real_one(site):
     ids=["no map", "no list", "many hops", "large"],
 )
 def test_a_forged_annotation_is_bounded_and_ends_with_this_relay(site, annotation):
-    job = site.upper.publish("behind")
+    job = site.ping()
 
     site.lower.bus.fire(*made_up_return(job.jid, "liar", _relay=annotation))
 
@@ -98,7 +98,7 @@ def test_a_forged_annotation_is_bounded_and_ends_with_this_relay(site, annotatio
 
 @pytest.mark.parametrize(("jid", "minion"), [(None, "../../x"), (None, ".."), ("..", "web1")])
 def test_an_id_that_is_a_path_is_set_aside(site, jid, minion):
-    jid = jid or site.upper.publish("behind").jid
+    jid = jid or site.ping().jid
     since, losses = site.upper.bus.mark(), site.relay.losses()
 
     site.lower.bus.fire(*made_up_return(jid, minion, **{"return": "escaped"}))
@@ -185,7 +185,7 @@ def test_a_blacklisted_tag_arrives_only_under_the_relays_prefix(site):
 def test_the_relays_own_events_are_not_taken_for_a_jobs(site):
     since = site.upper.bus.mark()
     site.relay.reconfigure(heartbeat_interval=1)
-    site.lower.bus.fire(*made_up_return(site.upper.publish("behind").jid, "web1", retcode=None))
+    site.lower.bus.fire(*made_up_return(site.ping().jid, "web1", retcode=None))
 
     for name in ("heartbeat", "violation"):
         event = site.upper.bus.wait(f"syndic/relay/{name}*", since=since)

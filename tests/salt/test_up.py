@@ -22,7 +22,7 @@ STRANGE = {
 @on_pairs()
 @pytest.mark.parametrize("minion", ["web1", "__hidden", "__load__", "zoë.example.com"])
 def test_a_return_arrives_with_every_key(site, minion):
-    job = site.upper.publish("behind")
+    job = site.ping()
     tag, sent = made_up_return(job.jid, minion, **STRANGE)
     site.lower.bus.fire(tag, sent)
 
@@ -35,7 +35,7 @@ def test_a_return_arrives_with_every_key(site, minion):
 
 @on_pairs()
 def test_the_keys_that_cannot_cross_are_kept_in_the_annotation(site):
-    job = site.upper.publish("behind")
+    job = site.ping()
     moved = {"resource_id": "direct", "error": {"name": "AuthorizationError"}, "minions": ["x"]}
     stamp, signature = "2026-01-02T03:04:05.000006", b"\xff\x00signed"
     site.lower.bus.fire(*made_up_return(job.jid, "web1", _stamp=stamp, sig=signature, **moved))
@@ -50,7 +50,7 @@ def test_the_keys_that_cannot_cross_are_kept_in_the_annotation(site):
 def test_annotate_false_leaves_the_annotation_out(site):
     site.relay.reconfigure(annotate=False)
 
-    job = site.upper.publish("behind")
+    job = site.ping()
 
     assert job.wait("behind").keys() == job.at(site.lower).wait("behind").keys()
 
