@@ -21,7 +21,10 @@ static BLACKLIST: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
 impl Relay {
     pub(super) fn on_plain_event(&mut self, event: &Event, body: &[u8], arrival: Arrival, now: Now) {
         if !arrival.is_resumed {
-            self.below.note_tag(event.tag, &self.settings.id);
+            // Any minion can fire such a tag, so it counts only where there can be relays below.
+            if self.settings.lower.order_masters {
+                self.below.note_tag(event.tag, &self.settings.id);
+            }
             if let Err(reason) = self.forward(event, now) {
                 self.filtered.count(reason);
             }

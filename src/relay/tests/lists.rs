@@ -10,6 +10,7 @@ const NEXT_QUESTION: &str = "20260101010223000000";
 fn running_job(target: &str, setting: KeepCliWaiting) -> Rig {
     let mut rig = Rig::with(1, |settings| {
         settings.id = "relay".into();
+        settings.lower.order_masters = true;
         settings.relay.keep_cli_waiting = setting;
     });
     rig.publish(0, JID, json!({"tgt": target}));
@@ -168,4 +169,14 @@ fn a_relay_below_is_never_expected_above() {
         rig.uppers[0].find("*").into_iter().map(|event| event["minions"].to_string()).collect();
     assert!(!named.concat().contains("below"), "{named:?}");
     assert_eq!(rig.uppers[0].lists[JID], json!(["web1", "web2", "deep"]));
+}
+
+#[test]
+fn a_minion_cannot_hide_another_by_calling_it_a_relay() {
+    let mut rig = Rig::new();
+    rig.fire("syndic/web2/anything", json!({}));
+    rig.publish(0, JID, json!({}));
+    rig.announce(JID, &["web1", "web2"]);
+    rig.run();
+    assert_eq!(rig.uppers[0].lists[JID], json!(["web1", "web2"]));
 }
