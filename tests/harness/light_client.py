@@ -129,17 +129,10 @@ class Fleet:
             self._senders.submit(self._finish, minion, job, True, 0)
 
     def _finish(self, minion: str, job: Load, result: Any, retcode: int) -> None:
-        load = {
-            **{key: job[key] for key in ("jid", "fun", "user", "metadata") if key in job},
-            **{
-                "fun_args": job["arg"],
-                "return": result,
-                "retcode": retcode,
-                "success": not retcode,
-            },
-            **{"cmd": "_return", "id": minion, "nonce": os.urandom(16).hex()},
-            **{"ts": int(time.time()), "tok": self._token},
-        }
+        load: Load = {key: job[key] for key in ("jid", "fun", "user", "metadata") if key in job}
+        load |= {"fun_args": job["arg"], "return": result, "retcode": retcode}
+        load |= {"success": not retcode, "cmd": "_return", "id": minion}
+        load |= {"nonce": os.urandom(16).hex(), "ts": int(time.time()), "tok": self._token}
         self._ask({"enc": "aes", "id": minion, "load": self._sessions[minion].seal(load)})
         self._jobs[minion, job["jid"]] = False
 

@@ -1,7 +1,6 @@
 """Saves a master's events to a file: with `tap`, `salt-run state.event` or salt-api."""
 
 import json
-import signal
 import sys
 import time
 import urllib.request
@@ -51,10 +50,9 @@ class Recording(Daemon):
         wait_until(has_marker, f"a marker event in {self.path}", interval=0.25)
 
     def finish(self) -> int:
-        """Catches up, presses Ctrl-C and returns the exit code."""
+        """Catches up, stops a `tap` and returns its exit code. Salt's programs may not stop."""
         self.catch_up()
-        self.signal(signal.SIGINT)
-        return self.wait_exit()
+        return self.stop()
 
     def lines(self) -> list[Any]:
         """The events of a finished `tap --json`."""

@@ -36,7 +36,7 @@ def values():
 def nothing():
     return None
 """
-SEVERAL = (["test.ping", "cmd.run", "no.such"], [], ["exit 3"], [])
+SEVERAL: tuple[Any, ...] = (["test.ping", "cmd.run", "no.such"], [], ["exit 3"], [])
 #: Name to function and arguments.
 JOBS: dict[str, tuple[Any, ...]] = {
     "ping": ("test.ping",),
@@ -52,6 +52,11 @@ JOBS: dict[str, tuple[Any, ...]] = {
     "passing states": ("state.apply", "passing"),
     "failing states": ("state.apply", "failing"),
     "states that do not compile": ("state.apply", "absent"),
+}
+SCHEDULES: dict[str, dict[str, Any]] = {
+    "scheduled": {"function": "test.echo", "job_args": ["hello"]},
+    "scheduled, raising": {"function": "test.exception"},
+    "scheduled, not stored": {"function": "test.true", "return_job": "nocache"},
 }
 
 
@@ -115,11 +120,7 @@ class Source:
 
         self.minion.call("cmd.run", "exit 4")
         yield a_return("salt-call", returned("fun_args", ["exit 4"]))
-        for name, settings in {
-            "scheduled": {"function": "test.echo", "job_args": ["hello"]},
-            "scheduled, raising": {"function": "test.exception"},
-            "scheduled, not stored": {"function": "test.true", "return_job": "nocache"},
-        }.items():
+        for name, settings in SCHEDULES.items():
             self.run("web1", "schedule.add", name, kwarg={"seconds": 1, **settings})
             yield a_return(name, returned("schedule", name))
             self.run("web1", "schedule.delete", name)

@@ -55,7 +55,8 @@ def test_check_and_verify_read_every_real_format(site):
     site.lower.bus.fire(*made_up_return(job.jid, "broken", retcode=None, **odd))
     site.settle()
     for recording in (lower, *uppers):
-        recording.finish()
+        recording.catch_up()
+        recording.kill()
 
     for upper in uppers:
         checked = command(site, "check", upper.path)

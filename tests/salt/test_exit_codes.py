@@ -40,7 +40,7 @@ def test_a_command_that_fails_two_tiers_down_fails_everywhere_at_the_top(lab):
     assert top.runner("jobs.lookup_jid", jid).json() == {"deep": "broken"}
     assert top.runner("jobs.list_job", jid).json()["Result"] == {"deep": failure}
 
-    stream.finish()
+    stream.catch_up()
     lines = re.findall(rf'^data: (.*"{event.tag}".*)$', stream.path.read_text(), re.MULTILINE)
     assert [json.loads(line)["data"].items() >= whole.items() for line in lines] == [True]
 

@@ -125,7 +125,7 @@ impl Index {
                 ("jid", Some(id)) if id == jid => Digest::of_bytes("as in the tag"),
                 _ => Digest::of(value, self.form),
             };
-            digests.push((intern(&mut self.names, &*name), digest));
+            digests.push((intern(&mut self.names, &name), digest));
         }
         for key in MOVED_KEYS.into_iter().filter(|key| fields.get(key).is_none()) {
             if let Some(value) = noted(key) {
