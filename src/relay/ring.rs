@@ -73,7 +73,9 @@ impl Relay {
         }
         // The relay that sent it may just have closed a ring.
         self.ring.wants_probe |= is_probe(event.tag);
-        self.pass_ring(&event.fields, own_name.is_some())
+        let passed = self.pass_ring(&event.fields, own_name.is_some())?;
+        // A probe must get back to its sender.
+        Some(if is_probe(event.tag) { UpperSet::NONE } else { passed })
     }
 
     /// The upper masters that have had this event already, or nothing if it has been here before.

@@ -141,9 +141,12 @@ fn the_relay_that_closes_a_ring_makes_it_known_to_all_before_any_job() {
             (settings.relay.annotate, settings.lower.order_masters) = (false, true);
         })
     });
-    rigs[0].relay.greet(0, rigs[0].now);
-    circulate(&mut rigs);
-    assert!(rigs.iter().all(|rig| rig.relay.ring.is_proved()));
+    for _restart in 0..2 {
+        rigs[0].relay.ring = crate::relay::ring::Ring::new(1);
+        rigs[0].relay.greet(0, rigs[0].now);
+        circulate(&mut rigs);
+        assert!(rigs.iter().all(|rig| rig.relay.ring.is_proved()));
+    }
 }
 
 #[test]
