@@ -41,6 +41,8 @@ class Daemon:
         self.output = self.root / "output.log"
         self.process: Process | None = None
         self.frozen = False
+        #: Where in `log()` the latest start begins.
+        self.log_start = 0
         self.config_dir.mkdir(parents=True)
         lab.daemons.append(self)
 
@@ -85,6 +87,7 @@ class Daemon:
         assert not self.running, f"{self.name} is running"
         self.kill()
         self.write_config()
+        self.log_start = len(self.log())
         with self.output.open("ab") as output:
             if self.user:
                 self._hand_over(self.user)

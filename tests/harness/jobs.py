@@ -101,3 +101,10 @@ class Job:
         """The minions that the job cache lists for this job, those behind relays included."""
         lists = (self.cached(path.name) or [] for path in self.folder.glob(".minions*.p"))
         return {minion for minions in lists for minion in minions}
+
+    def wait_expected(self, *minions: str) -> None:
+        """Waits until `expected` is just these. A list that grows is sent after the returns."""
+        try:
+            wait_until(lambda: self.expected() == set(minions), f"{minions} to be expected")
+        except TimeoutError as error:
+            raise TimeoutError(f"{error}; the job cache has {self.expected()}") from None

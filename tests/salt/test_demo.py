@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import subprocess
 from pathlib import Path
 
@@ -34,11 +33,11 @@ def test_the_demo_shows_the_return_at_both_tiers_and_cleans_up(lab):
     path, *suggestions = re.findall(r"^  ((?:export|salt|syndic-relay).*)$", shown, re.MULTILINE)
     assert len(suggestions) == 5
     for suggestion in suggestions:
-        # `tap` runs until it is interrupted.
-        if shlex.split(suggestion)[1] != "tap":
-            patient = suggestion.replace("salt -c", "salt -t 90 -c")
-            result = lab.processes.run(["sh", "-c", f"{path}; {patient}"])
-            assert result.returncode == 0, (suggestion, result)
+        command = suggestion.replace("salt -c", "salt -t 90 -c")
+        # `tap` would run until it is interrupted, so only its flags are checked.
+        command += " --help" if " tap " in command else ""
+        result = lab.processes.run(["sh", "-c", f"{path}; {command}"])
+        assert result.returncode == 0, (suggestion, result)
 
     demo.terminate()
     assert demo.wait() == 0

@@ -85,11 +85,11 @@ def test_one_jid_may_come_again_with_another_target(site):
         ["behind"],
         ["other"],
     ]
-    site.settle()
-    assert job.expected() >= {"behind", "other"}
+    job.wait_expected("behind", "other")
 
 
 def test_a_job_for_no_minion_below_is_no_error(site):
+    site.settle()
     since = site.upper.bus.mark()
 
     site.upper.publish("direct").wait("direct")

@@ -17,14 +17,14 @@ def test_the_upper_master_keeps_its_own_record_of_its_own_job(site):
     # Only the upper master's own record has the way that the user signed in.
     assert job.load()["kwargs"]["eauth"] == "sharedsecret"
     assert job.load()["user"] == "admin"
-    assert job.expected() == {"direct", "behind"}
+    job.wait_expected("direct", "behind")
 
 
 def test_a_job_begun_below_gets_a_full_record(site):
     below = site.lower.publish("beh*", "cmd.run", "exit 4", metadata={"ticket": 17}, **login())
     job = below.at(site.upper)
     assert job.result("behind") == FAILED
-    site.settle()
+    job.wait_expected("behind")
 
     listed = site.upper.runner("jobs.list_job", job.jid).json()
 
@@ -52,8 +52,8 @@ def test_a_scheduled_job_is_recorded_as_a_direct_minions_is(site):
         ran = site.upper.bus.wait(f"salt/job/*/ret/{minion}", lambda d: d.get("schedule") == name)
         job = site.upper.job(ran.data["jid"])
         result, load = job.result(minion), job.load()
-        site.settle()
-        assert (load["tgt"], job.expected()) == (minion, {minion})
+        job.wait_expected(minion)
+        assert load["tgt"] == minion
         return result, {key: load.get(key) for key in ("fun", "arg", "tgt_type", "user")}
 
     result, load = record("behind")
@@ -70,6 +70,7 @@ def test_a_job_that_neither_master_knows_keeps_all_its_returns(site):
     assert [job.result(minion) for minion in minions] == [FAILED] * 20
     site.settle()
     assert len(job.returns()) == 20
+    job.wait_expected(*minions)
     listed = site.upper.runner("jobs.list_job", job.jid).json()
     assert (listed["Function"], listed["Arguments"]) == ("cmd.run", ["exit 4"])
     assert (listed["User"], listed["Minions"]) == ("kim", sorted(minions))

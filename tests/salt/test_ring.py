@@ -18,7 +18,7 @@ def ring(lab):
 def wait_until_proved(ring):
     """Until its probe is back, a relay may send a return round once more."""
     for relay in ring:
-        relay.wait_log("relays back", since=max(relay.log().rfind("Stopped"), 0))
+        relay.wait_log("relays back", relay.log_start)
 
 
 def after_silence(ring, word):

@@ -67,7 +67,9 @@ def test_one_master_is_served_while_the_other_is_out(fork, fault):
     answers = [fork.south.publish("web1").wait("web1")["return"] for _ in range(5)]
 
     assert answers == [True] * 5
-    assert fork.relay.status()["uppers"][0]["events"]["queued"] >= 100
+    fork.relay.wait_for(
+        lambda: fork.relay.status()["uppers"][0]["events"]["queued"] >= 100, "north's backlog"
+    )
 
 
 def test_a_return_waits_for_the_master_that_asked(fork):
@@ -198,7 +200,7 @@ def test_event_filters_never_apply_to_returns(fork, settings, passed):
 
     assert job.result("web1")["return"] is True
     fork.relay.settle()
-    assert job.expected() == {"web1"}
+    job.wait_expected("web1")
     arrived = fork.north.bus.find("*", lambda data: data.get("probe") == probe, since)
     prefixed = [f"syndic/relay/{tag}" for tag in passed]
     assert sorted(event.tag for event in arrived) == passed + prefixed

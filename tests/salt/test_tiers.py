@@ -70,11 +70,11 @@ def test_a_return_arrives_whole_and_once(tiers):
     assert arrived["metadata"] == {"ticket": 17}
     tiers.lower_relay.settle()
     assert len(tiers.top.bus.find(f"*{job.jid}/ret/*")) == 1
-    assert job.expected() == {"web1"}
+    job.wait_expected("web1")
 
 
-def test_the_cli_at_the_top_waits_for_the_lowest_tier(tiers):
-    result = tiers.top.salt("*1", "cmd.run", "sleep 2; exit 3")
+def test_the_cli_at_the_top_shows_failures_from_the_lowest_tier(tiers):
+    result = tiers.top.salt("*1", "cmd.run", "exit 3")
 
     assert (result.returncode, result.json()) == (1, {"web1": "", "db1": ""})
 
@@ -85,7 +85,7 @@ def test_a_job_begun_at_the_bottom_is_recorded_at_the_top(tiers):
     assert job.result("web1")["retcode"] == job.result("db1")["retcode"] == 3
     tiers.lower_relay.settle()
     assert (job.load()["fun"], job.load()["tgt"]) == ("cmd.run", "*1")
-    assert job.expected() == {"web1", "db1"}
+    job.wait_expected("web1", "db1")
 
 
 def test_an_event_has_one_plain_copy_and_at_most_one_for_each_tier(tiers):

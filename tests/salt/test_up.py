@@ -122,7 +122,9 @@ def test_the_cli_waits_for_a_minion_that_only_the_lower_master_knows(site):
     try:
         with ThreadPoolExecutor() as background:
             cli = background.submit(site.upper.salt, "behind*", "test.ping")
-            jid = site.upper.bus.wait("salt/job/*/ret/behind", since=since).data["jid"]
+            new = site.upper.bus.wait("salt/job/*/new", lambda d: d["tgt"] == "behind*", since)
+            jid = new.data["jid"]
+            site.upper.job(jid).wait("behind")
             # A CLI that expected no other minion would be gone by then.
             time.sleep(site.upper.config["syndic_wait"] + 1)
             site.lower.bus.fire(*made_up_return(jid, "behind-slow"))
@@ -131,5 +133,5 @@ def test_the_cli_waits_for_a_minion_that_only_the_lower_master_knows(site):
 
     assert cli.result().json() == {"behind": True, "behind-slow": True}
     assert cli.result().returncode == 0
-    assert site.upper.job(jid).expected() == {"behind", "behind-slow"}
+    site.upper.job(jid).wait_expected("behind", "behind-slow")
     assert "blacklisted" not in site.upper.log()[logged:]
