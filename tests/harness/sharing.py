@@ -15,7 +15,8 @@ from .releases import PAIRS
 #: The labs that a test uses, for its failure report.
 LABS = pytest.StashKey[list[Lab]]()
 
-_fixtures: set[str] = set()
+#: For each shared fixture's function, a name that no other module's fixture has.
+_labels: dict[Callable[..., Any], str] = {}
 
 
 class Current:
@@ -59,26 +60,27 @@ def shared(build: Callable[..., Any]) -> Any:
     Before each test, daemons that the last one stopped, froze, reconfigured or added are put
     back as they were. With an indirect parameter, the call is `build(lab, parameter)`.
     """
-    _fixtures.add(build.__name__)
 
-    @pytest.fixture(name=build.__name__)
     def fixture(request: pytest.FixtureRequest) -> Any:
         parameter = [request.param] if hasattr(request, "param") else []
         return current.get(request.node, lambda lab: build(lab, *parameter))
 
-    return fixture
+    _labels[fixture] = f"{build.__module__}.{build.__name__}"
+    return pytest.fixture(fixture, name=build.__name__)
 
 
 def group_of(item: pytest.Item) -> str | None:
     """Names the shared topology that a test uses."""
-    names = _fixtures.intersection(getattr(item, "fixturenames", ()))
-    if not names:
+    if not isinstance(item, pytest.Function):
         return None
-    (name,) = names
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    parameter = parameters.get(name, PAIRS[0] if name == "site" else ())
-    words = parameter if isinstance(parameter, tuple) else (parameter,)
-    return "-".join(map(str, (name, *words)))
+    # Two modules may give different fixtures one name, so go by what pytest has resolved.
+    for name, definitions in item._fixtureinfo.name2fixturedefs.items():
+        if label := _labels.get(definitions[-1].func):
+            parameter = parameters.get(name, PAIRS[0] if name == "site" else ())
+            words = parameter if isinstance(parameter, tuple) else (parameter,)
+            return "-".join(map(str, (label, *words)))
+    return None
 
 
 def on_pairs(*pairs: tuple[str, str]) -> pytest.MarkDecorator:
