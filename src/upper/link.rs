@@ -5,13 +5,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use super::access::Access;
 use super::supervisor::Supervisor;
 use super::{Doorway, Identity, LinkError, jobs, requests};
-use crate::config::{Settings, UpperMaster};
+use crate::config::{Settings, Transport, UpperMaster};
 use crate::salt::publication::{Inbox, Refusal};
 use crate::salt::request::{Outcome, Request};
 use crate::status::LinkState;
@@ -46,6 +46,8 @@ pub(super) struct Shared {
     pub access: Access,
     pub inbox: RefCell<Inbox>,
     pub request_timeout: Duration,
+    /// Over `ws`, requests take turns: a 3008 master's worker pools mix up the replies to simultaneous ones.
+    pub turns: Semaphore,
     /// Cancelled to give up on the requests that were in flight when the link fell silent.
     pub era: RefCell<CancellationToken>,
     /// Set by each request that the master handled. It shows that the last sign-in was of use.
@@ -97,12 +99,14 @@ impl Link {
         identity: Rc<Identity>,
         on_event: Box<dyn Fn(LinkEvent)>,
     ) -> Self {
+        let at_once = if settings.link.transport == Transport::Ws { 1 } else { Semaphore::MAX_PERMITS };
         let shared = Shared {
             master: master.clone(),
             doorway: Doorway::new(settings, master, identity),
             access: Access::new(),
             inbox: Inbox::new(settings.link.sign_pub_messages).into(),
             request_timeout: settings.relay.request_timeout,
+            turns: Semaphore::new(at_once),
             era: RefCell::default(),
             has_delivered: Cell::new(false),
             on_event,

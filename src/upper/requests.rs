@@ -15,6 +15,7 @@ use crate::transport::Failure;
 pub const PROBES: usize = 5;
 
 pub async fn deliver(link: &Shared, request: Request) -> Outcome {
+    let _turn = link.turns.acquire().await;
     let era = link.era.borrow().clone();
     let outcome = era.run_until_cancelled(persist(link, &request)).await;
     outcome.unwrap_or_else(|| Outcome::Unknown("the link fell silent".into()))

@@ -47,7 +47,8 @@ def start_master(lab, name, release, flavour, config):
     if "tls" in options:
         authority = Authority(lab)
         config["ssl"], client["ssl"] = authority.ssl(name, address), authority.ssl("client")
-        # With TLS, 3008 cannot reach its own pools of workers.
+    if "tls" in options or transport == "ws":
+        # The pools of 3008 fail with TLS, and over ws they mix up the replies to their clients.
         config["worker_pools_enabled"] = False
     if "ipc" in options:
         config["ipc_mode"] = "tcp"
