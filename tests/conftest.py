@@ -45,10 +45,11 @@ def pytest_collection_modifyitems(config, items):
     config.hook.pytest_deselected(items=unwanted)
     items[:] = [item for item in items if item not in unwanted]
     sizes = Counter(filter(None, map(group_of, items)))
+    early = {group_of(item) or item for item in items if item.get_closest_marker("early")}
 
     def longest_first(item):
         group = group_of(item)
-        return not item.get_closest_marker("early"), -sizes[group], group or ""
+        return (group or item) not in early, -sizes[group], group or ""
 
     items.sort(key=longest_first)
     for item in items:
