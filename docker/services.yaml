@@ -19,9 +19,9 @@ services:
         worker_threads: 3
         enable_fqdns_grains: False
     healthcheck:
-      test: [CMD, bash, -c, "test -S /run/salt/master/workers.ipc && : </dev/tcp/127.0.0.1/4506"]
-      interval: 2s
-      timeout: 15s
+      test: [CMD, ping-master]
+      interval: 4s
+      timeout: 60s
       start_period: 10m
 
   # A topology extends each `built-` service once, so that no image is built twice at a time.
@@ -58,6 +58,7 @@ services:
     tmpfs: [/tmp]
     cap_drop: [ALL]
     security_opt: [no-new-privileges]
+    healthcheck: {start_period: 10m}
     # Longer than `drain_timeout`.
     stop_grace_period: 20s
 

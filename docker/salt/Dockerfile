@@ -9,7 +9,7 @@ RUN python3 -m venv /opt/salt \
  && pip install --no-cache-dir --disable-pip-version-check "salt==${SALT_VERSION}" \
  && useradd --uid 10001 --user-group --create-home salt \
  && install -d -o salt -g salt /etc/salt /etc/salt/pki /run/salt /var/cache/salt /var/log/salt
-COPY start /usr/local/bin/start
+COPY start ping-master /usr/local/bin/
 
 USER 10001:10001
 ENTRYPOINT ["start"]
