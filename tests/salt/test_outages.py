@@ -9,6 +9,8 @@ from harness import V3006, V3007, V3008, key_pair, made_up_return, wait_until
 from harness.outage import FaultySite, arrivals, names
 from harness.sharing import shared
 
+pytestmark = pytest.mark.early
+
 
 @shared
 def masters(lab):
