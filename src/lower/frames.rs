@@ -94,9 +94,7 @@ impl Frames {
             Start::Damage => false,
             Start::Frame(next_prefix, ..) => next_prefix.is_some() || prefix.is_none(),
         };
-        if !ends_well
-            && let Some(swallowed) = memmem::find(&unread[body..unread.len().min(end + MARK.len())], MARK)
-        {
+        if !ends_well && let Some(swallowed) = swallowed_frame(&unread[body..], end - body) {
             return self.lose(body + swallowed);
         }
         let start = self.start;
@@ -123,6 +121,16 @@ impl Frames {
         self.is_lost = true;
         Some(Err(BadFrame::Broken))
     }
+}
+
+/// Where the mark is of a frame that begins in the first `length` bytes, if only with its prefix.
+fn swallowed_frame(bytes: &[u8], length: usize) -> Option<usize> {
+    let mark = memmem::find(&bytes[..bytes.len().min(length + PREFIX + MARK.len() - 1)], MARK)?;
+    let has_prefix = || {
+        let start = mark.checked_sub(PREFIX).map(|at| Start::of(&bytes[at..]));
+        matches!(start, Some(Start::Frame(Some(prefix), _, end)) if prefix == end - PREFIX)
+    };
+    (mark < length || has_prefix()).then_some(mark)
 }
 
 impl Start {

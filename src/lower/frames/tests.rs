@@ -25,9 +25,9 @@ fn feed(frames: &mut Frames, stream: &[u8], read_size: usize) -> Vec<Read> {
 /// Checks that `damage`, between good frames, is reported once and costs no other event.
 fn costs_only_itself(damage: impl Fn(bool) -> Vec<u8>) {
     for is_prefixed in [false, true] {
-        let good = frame(&[1; 100], is_prefixed);
+        let good = frame(&[1; 60], is_prefixed);
         let stream = [good.clone(), damage(is_prefixed), good.repeat(2)].concat();
-        let good = Ok(vec![1; 100]);
+        let good = Ok(vec![1; 60]);
         let read = feed(&mut Frames::default(), &stream, stream.len());
         assert_eq!(
             read,
