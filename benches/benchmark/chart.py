@@ -4,10 +4,10 @@ from html import escape
 
 from .figures import Comparison, is_missed, number
 
-WIDTH = 860
+WIDTH = 880
 MARGIN = 16
-BARS_AT = 330
-BAR_WIDTH = 250
+BARS_AT = 350
+BAR_WIDTH = 230
 BAR_HEIGHT = 13
 ROW_HEIGHT = 42
 
@@ -49,9 +49,8 @@ def _row(row: Comparison, y: int) -> list[str]:
     ):
         length = side["median"] * scale
         label = f"{side['name']}: {number(side['median'])} {row['unit']}"
-        clear_of_goal = max(length, at_goal * scale) if style == "measured" else length
         shapes.append(_box(BARS_AT, top, max(length, 1), BAR_HEIGHT, style))
-        shapes.append(_text(BARS_AT + clear_of_goal + 8, top + 11, label, "note"))
+        shapes.append(_text(BARS_AT + BAR_WIDTH + 10, top + 11, label, "note"))
     right, style = WIDTH - MARGIN, "ratio missed" if is_missed(row) else "ratio"
     shapes.append(_text(right, y + 11, f"{number(row['ratio'])}x", style, "end"))
     if goal:

@@ -10,7 +10,7 @@ SMALL = 1_000
 LARGE = 200_000
 
 #: About what one `file.managed` state adds to a return.
-_BYTES_PER_STATE = 330
+_BYTES_PER_STATE = 300
 
 
 def minion_id(number: int) -> str:
