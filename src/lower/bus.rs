@@ -2,46 +2,67 @@
 
 use std::io;
 use std::net::Ipv4Addr;
+use std::os::fd::OwnedFd;
 
 use bytes::BufMut;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::net::unix::pipe::Receiver;
 use tokio::net::{TcpStream, UnixStream};
 
 pub use super::frames::BadFrame;
 use super::frames::Frames;
 use crate::config::{BusAddress, LowerSettings};
 
-/// The most that one read takes, which bounds the work between two turns of the event loop.
+/// The most that one read takes.
 const READ_SIZE: usize = 256 << 10;
 
 /// A connection to the bus. Call [`next`](Self::next) until it gives none, then [`fill`](Self::fill).
 pub struct Bus {
-    socket: Box<dyn AsyncRead + Unpin + Send>,
+    socket: OwnedFd,
+    /// The runtime's copy of the socket, which it can read as it does a pipe.
+    watched: Option<Receiver>,
     frames: Frames,
 }
 
 impl Bus {
     pub async fn connect(lower: &LowerSettings) -> io::Result<Self> {
-        let socket: Box<dyn AsyncRead + Unpin + Send> = match &lower.bus {
-            BusAddress::Unix(path) => Box::new(UnixStream::connect(path).await?),
-            BusAddress::Tcp(address) => Box::new(match TcpStream::connect(address).await {
-                // With `ipv6` only 3008 moves its bus to `::1`.
-                Err(_) if address.is_ipv6() => {
-                    TcpStream::connect((Ipv4Addr::LOCALHOST, address.port())).await?
-                }
-                connected => connected?,
-            }),
+        let socket = match &lower.bus {
+            BusAddress::Unix(path) => UnixStream::connect(path).await?.into_std()?.into(),
+            BusAddress::Tcp(address) => {
+                let stream = match TcpStream::connect(address).await {
+                    // With `ipv6` only 3008 moves its bus to `::1`.
+                    Err(_) if address.is_ipv6() => {
+                        TcpStream::connect((Ipv4Addr::LOCALHOST, address.port())).await?
+                    }
+                    connected => connected?,
+                };
+                stream.into_std()?.into()
+            }
         };
-        Ok(Self { socket, frames: Frames::default() })
+        Ok(Self { socket, watched: None, frames: Frames::default() })
     }
 
-    /// Reads once. The end of the stream is an error. Safe to cancel.
-    pub async fn fill(&mut self) -> io::Result<()> {
-        if self.socket.read_buf(&mut self.frames.buffer().limit(READ_SIZE)).await? > 0 {
-            return Ok(());
+    /// Reads once, and gives the count of bytes. The end of the stream is an error. Safe to cancel.
+    pub async fn fill(&mut self) -> io::Result<usize> {
+        let watched = match &mut self.watched {
+            Some(watched) => watched,
+            none => none.insert(Receiver::from_owned_fd_unchecked(self.socket.try_clone()?)?),
+        };
+        // `read_buf` would take a short read for the last, though a busy master has written more by now.
+        loop {
+            watched.readable().await?;
+            match watched.try_read_buf(&mut self.frames.buffer().limit(READ_SIZE)) {
+                Ok(0) => break,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                read => return read,
+            }
         }
         let place = if self.frames.is_between_frames() { "" } else { " in the middle of an event" };
         Err(io::Error::new(io::ErrorKind::UnexpectedEof, format!("the master closed its event bus{place}")))
+    }
+
+    /// Until the next [`fill`](Self::fill), events gather in the kernel without waking the process.
+    pub fn look_away(&mut self) {
+        self.watched = None;
     }
 
     /// The body of the next event that has been read.

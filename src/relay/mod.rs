@@ -52,6 +52,9 @@ pub const TICK: Duration = Duration::from_millis(200);
 /// How often the log says how many lines it has held back.
 const LOG_REFILL: Duration = Duration::from_secs(10);
 
+/// So many returns are several tenths of a second's work for a master.
+const BEHIND: u64 = 500;
+
 pub struct Relay {
     /// The state of the spool, for [`Relay::status`]. Whoever keeps the spool sets it.
     pub spool: Option<SpoolStatus>,
@@ -263,6 +266,11 @@ impl Relay {
     pub fn has_room(&self, upper: usize) -> bool {
         let queue = &self.uppers.links[upper].queue;
         queue.bytes() <= queue.max_bytes() / 2 && !self.waiting.is_half_full()
+    }
+
+    /// Whether each upper master has so much queued that what comes now is in no hurry.
+    pub fn is_behind(&self) -> bool {
+        self.uppers.links.iter().all(|link| link.queue.counts().0 >= BEHIND)
     }
 
     /// The memory that all queues use.

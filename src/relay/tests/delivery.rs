@@ -30,6 +30,19 @@ fn a_return_leaves_at_once_but_after_its_list() {
 }
 
 #[test]
+fn the_relay_is_behind_only_while_each_upper_master_is() {
+    let mut rig = Rig::with(2, |_| {});
+    for (upper, jid) in [JID, "20260101010203000005"].into_iter().enumerate() {
+        assert!(!rig.relay.is_behind());
+        rig.publish(upper, jid, json!({}));
+        answer_many(&mut rig, jid, crate::relay::BEHIND as usize);
+    }
+    assert!(rig.relay.is_behind());
+    rig.run();
+    assert!(!rig.relay.is_behind());
+}
+
+#[test]
 fn a_slow_answer_is_no_reason_to_resend() {
     let mut rig = rig_with_job(|_| {});
     answer_many(&mut rig, JID, 1);
