@@ -28,6 +28,8 @@ pub(super) struct Ledger {
 #[derive(Default)]
 struct Second {
     entries: HashSet<u64>,
+    /// Entries that join the set when it is next needed. For most seconds that is never.
+    unindexed: Vec<u64>,
     /// How many returns came from the bus, and how many were dropped.
     read: u32,
     dropped: u32,
@@ -35,6 +37,13 @@ struct Second {
     /// The numbers of the spool records that hold the rest.
     records: Vec<u64>,
     bytes: usize,
+}
+
+impl Second {
+    fn index(&mut self) -> &mut HashSet<u64> {
+        self.entries.extend(std::mem::take(&mut self.unindexed));
+        &mut self.entries
+    }
 }
 
 #[derive(Default)]
@@ -71,11 +80,12 @@ impl Ledger {
     }
 
     /// Whether the return stored in that second was last dropped; `None` if nothing is known of it.
-    pub fn was_dropped(&self, stored: u64, key: u64) -> Option<bool> {
+    pub fn was_dropped(&mut self, stored: u64, key: u64) -> Option<bool> {
         // A file's time comes from a coarser clock, and so can be just before its event's.
-        let near = self.seconds.range(stored.saturating_sub(WRITE_DELAY)..=stored.saturating_add(1));
+        let near = self.seconds.range_mut(stored.saturating_sub(WRITE_DELAY)..=stored.saturating_add(1));
         near.rev().find_map(|(_, second)| {
-            let has = |entry| second.entries.contains(&entry);
+            let entries = second.index();
+            let has = |entry| entries.contains(&entry);
             (has(key | DROPPED) || has(key & !DROPPED)).then(|| has(key | DROPPED))
         })
     }
@@ -133,9 +143,9 @@ impl Ledger {
         bucket.bytes += added;
         self.bytes += added;
         if entry & DROPPED == DROPPED || bucket.dropped > 0 {
-            bucket.entries.remove(&(entry ^ DROPPED));
+            bucket.index().remove(&(entry ^ DROPPED));
         }
-        bucket.entries.insert(entry);
+        bucket.unindexed.push(entry);
         bucket.dropped += (entry & DROPPED) as u32;
         bucket
     }
@@ -163,6 +173,6 @@ impl Ledger {
 
     #[cfg(test)]
     pub fn entries(&self) -> usize {
-        self.seconds.values().map(|second| second.entries.len()).sum()
+        self.seconds.values().map(|second| second.entries.len() + second.unindexed.len()).sum()
     }
 }

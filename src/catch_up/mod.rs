@@ -186,16 +186,16 @@ impl CatchUp {
         Some(Pass { upper, from: window.from, until: window.until + if is_last { TAIL } else { 0 }, is_last })
     }
 
-    pub fn is_owed(&self, pass: &Pass, stored: &Stored) -> bool {
+    pub fn is_owed(&mut self, pass: &Pass, stored: &Stored) -> bool {
         let (at, key) = (second(stored.at), stored.key());
         let in_time = at <= pass.until && millisecond(stored.at) >= self.mark.began_ms;
-        let is_unknown = || in_time && self.ledger.was_dropped(at, key).is_none();
+        let is_unknown = |ledger: &mut Ledger| in_time && ledger.was_dropped(at, key).is_none();
         if pass.upper.is_none() {
-            return is_unknown();
+            return is_unknown(&mut self.ledger);
         }
         self.ledger.was_dropped(at, self.key_for(pass.upper, key)).unwrap_or_else(|| {
             let in_blind = |(first, last): (u64, u64)| at + 1 >= first && at <= last.saturating_add(TAIL);
-            self.ledger.blind.is_some_and(in_blind) && is_unknown()
+            self.ledger.blind.is_some_and(in_blind) && is_unknown(&mut self.ledger)
         })
     }
 

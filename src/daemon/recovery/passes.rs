@@ -84,7 +84,7 @@ impl Runner {
             let found =
                 listed.into_iter().filter_map(|stored| stored.map_err(|error| outcome.fail(error)).ok());
             let mut owed: VecDeque<_> =
-                found.filter(|stored| self.catch_up.borrow().is_owed(pass, stored)).collect();
+                found.filter(|stored| self.catch_up.borrow_mut().is_owed(pass, stored)).collect();
             while !owed.is_empty() {
                 let rebuilt;
                 (rebuilt, owed, rebuilder) =
@@ -106,7 +106,7 @@ impl Runner {
         while !self.has_room() {
             sleep(ROOM_POLL).await;
         }
-        let is_owed = self.catch_up.borrow().is_owed(pass, stored);
+        let is_owed = self.catch_up.borrow_mut().is_owed(pass, stored);
         if is_owed {
             self.hub
                 .tell(|relay, now| relay.on_event(body, Source::JobCache { only_upper: self.upper }, now));
