@@ -75,8 +75,10 @@ fn typed(value: Option<Value>, fits: impl FnOnce(Value) -> bool) -> Option<Cause
 }
 
 fn names(value: Option<Value>, in_tag: &str) -> Option<Cause> {
-    typed(value, |name| text(name).is_some())
-        .or_else(|| (value.and_then(text) != Some(in_tag)).then_some(Cause::DiffersFromTag))
+    if value.is_some_and(|name| name.kind() == Kind::Str && name.as_bytes() == Some(in_tag.as_bytes())) {
+        return None;
+    }
+    typed(value, |name| text(name).is_some()).or(Some(Cause::DiffersFromTag))
 }
 
 /// The value if Python reads it as text: a `bin` stays bytes there.

@@ -134,6 +134,7 @@ fn swallowed_frame(bytes: &[u8], length: usize) -> Option<usize> {
 }
 
 impl Start {
+    #[inline(always)]
     fn of(bytes: &[u8]) -> Self {
         let number = |field: &[u8]| field.iter().fold(0, |number, &byte| number << 8 | usize::from(byte));
         // A prefix that began like the mark would stand for over 2 GB.

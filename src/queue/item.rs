@@ -92,18 +92,14 @@ impl Label<'_> {
 
     /// The item with the `fields` that `keep` wants, byte for byte and in their order, and then `added`.
     pub fn splice(self, fields: &Fields, keep: impl Fn(&[u8]) -> bool, added: MapBuilder) -> Item {
-        let (mut count, added) = added.into_parts();
-        let mut bytes = self.header(5 + fields.raw().len() + added.len());
-        let count_at = bytes.len() + 1;
-        bytes.extend_from_slice(&[0xdf, 0, 0, 0, 0]);
-        for field in fields.iter().filter(|field| keep(field.name)) {
-            bytes.extend_from_slice(field.pair);
-            count += 1;
-        }
+        let ((kept, runs), (count, added)) = (fields.select(keep), added.into_parts());
+        // The queue's bound counts lengths, so the room must be exact.
+        let mut bytes = self.header(5 + runs.iter().map(|run| run.len()).sum::<usize>() + added.len());
+        bytes.push(0xdf);
+        bytes.extend_from_slice(&(kept + count).to_be_bytes());
+        runs.iter().for_each(|run| bytes.extend_from_slice(run));
         bytes.extend_from_slice(&added);
-        bytes[count_at..count_at + 4].copy_from_slice(&count.to_be_bytes());
-        // The queue's bound counts lengths, so no spare capacity may stay behind.
-        Item(bytes.into_boxed_slice().into())
+        Item(bytes.into())
     }
 
     fn header(self, map_bytes: usize) -> Vec<u8> {
@@ -141,8 +137,14 @@ impl Item {
     }
 
     pub fn kind(&self) -> Kind {
-        [Kind::Return, Kind::Record, Kind::List, Kind::Event, Kind::Verbatim, Kind::Start]
-            [usize::from(self.0[0])]
+        match self.0[0] {
+            0 => Kind::Return,
+            1 => Kind::Record,
+            2 => Kind::List,
+            3 => Kind::Event,
+            4 => Kind::Verbatim,
+            _ => Kind::Start,
+        }
     }
 
     pub fn flags(&self) -> Flags {
@@ -150,15 +152,23 @@ impl Item {
     }
 
     pub fn jid(&self) -> &str {
-        str::from_utf8(&self.0[HEADER_BYTES..self.name_at()]).unwrap_or_default()
+        str::from_utf8(self.jid_bytes()).unwrap_or_default()
     }
 
     pub fn name(&self) -> &str {
-        str::from_utf8(&self.0[self.name_at()..self.map_at()]).unwrap_or_default()
+        str::from_utf8(self.name_bytes()).unwrap_or_default()
     }
 
     pub fn map(&self) -> &[u8] {
         &self.0[self.map_at()..]
+    }
+
+    pub(super) fn jid_bytes(&self) -> &[u8] {
+        &self.0[HEADER_BYTES..self.name_at()]
+    }
+
+    pub(super) fn name_bytes(&self) -> &[u8] {
+        &self.0[self.name_at()..self.map_at()]
     }
 
     fn name_at(&self) -> usize {

@@ -131,16 +131,16 @@ impl Queue {
     pub fn push(&mut self, item: Item, track: Track, received: Instant) -> u64 {
         let spread = |text| hash(text) as usize % (self.lanes_per_track - FIRST_RETURN_LANE);
         let lane = match item.kind() {
-            Kind::Return => FIRST_RETURN_LANE + spread(item.name()),
-            Kind::Record => FIRST_RETURN_LANE + spread(item.jid()),
+            Kind::Return => FIRST_RETURN_LANE + spread(item.name_bytes()),
+            Kind::Record => FIRST_RETURN_LANE + spread(item.jid_bytes()),
             Kind::List => LIST_LANE,
             Kind::Event | Kind::Verbatim | Kind::Start => EVENT_LANE,
         };
         let (lane, seq) = ((track.0 * self.lanes_per_track + lane) as u16, self.next_seq);
         let after = match item.flags().has(Flags::GATE) {
-            true => self.gates.insert(hash(item.jid()), Gate { lane, seq }),
+            true => self.gates.insert(hash(item.jid_bytes()), Gate { lane, seq }),
             false if self.gates.is_empty() => None,
-            false => self.gates.get(&hash(item.jid())).copied(),
+            false => self.gates.get(&hash(item.jid_bytes())).copied(),
         };
         self.next_seq += 1;
         self.bytes += self.cost(&item);
@@ -192,7 +192,7 @@ impl Queue {
         first.item = promoted;
         let gate = Gate { lane: first.place.lane, seq: first.seq };
         others.iter_mut().for_each(|entry| entry.place.after = Some(gate));
-        self.gates.insert(hash(gone.item.jid()), gate);
+        self.gates.insert(hash(gone.item.jid_bytes()), gate);
         true
     }
 
@@ -269,7 +269,7 @@ impl Queue {
         self.bytes -= self.cost(&entry.item);
         *self.count_of(&entry.item) -= 1;
         if entry.item.flags().has(Flags::GATE) {
-            let job = hash(entry.item.jid());
+            let job = hash(entry.item.jid_bytes());
             if self.gates.get(&job).is_some_and(|gate| gate.seq == entry.seq) {
                 self.gates.remove(&job);
             }
@@ -290,6 +290,6 @@ fn oldest(lanes: &[Lane]) -> Option<Instant> {
 }
 
 /// The same in each run, so that a seeded simulation repeats.
-fn hash(text: &str) -> u64 {
+fn hash(text: &[u8]) -> u64 {
     FixedState::default().hash_one(text)
 }

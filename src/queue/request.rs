@@ -3,7 +3,7 @@
 use foldhash::{HashSet, HashSetExt};
 
 use super::{Entry, Item, Kind};
-use crate::salt::msgpack::{Fields, Pack, array_header, map_header};
+use crate::salt::msgpack::{Fields, Pack, Text, array_header, map_header};
 use crate::salt::request::Request;
 
 /// At least the bytes that an item adds to a request in which it is not alone.
@@ -32,12 +32,12 @@ fn returns(batch: &[Entry], relay_id: &str, out: &mut Vec<u8>) -> u32 {
     let mut groups = Vec::new();
     let mut rest = batch;
     while let Some(first) = rest.first() {
-        let jid = first.item.jid();
+        let jid = first.item.jid_bytes();
         minions.clear();
         // A second return of one minion would replace its first in the entry's map.
         let shared = rest.iter().map(|entry| &entry.item);
         let shared = shared.take_while(|item| {
-            item.kind() == Kind::Return && item.jid() == jid && minions.insert(item.name())
+            item.kind() == Kind::Return && item.jid_bytes() == jid && minions.insert(item.name_bytes())
         });
         let group;
         (group, rest) = rest.split_at(shared.count().max(1));
@@ -58,7 +58,7 @@ fn returns(batch: &[Entry], relay_id: &str, out: &mut Vec<u8>) -> u32 {
         }
         map_header(group.len(), out);
         for Entry { item, .. } in group {
-            item.name().pack(out);
+            Text(item.name_bytes()).pack(out);
             out.extend_from_slice(item.map());
         }
     }

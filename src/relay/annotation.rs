@@ -25,6 +25,7 @@ pub struct Marks<'a> {
     pub repaired: &'a [&'static str],
 }
 
+#[inline]
 pub fn is_unsafe(key: &[u8]) -> bool {
     UNSAFE_KEYS.iter().any(|name| name.as_bytes() == key)
 }
@@ -55,7 +56,7 @@ pub fn extend(fields: &Fields, relay_id: &str, marks: Option<&Marks>) -> MapBuil
         Some(_) => through(&hops(fields).chain([relay_id]).collect::<Vec<_>>()),
     };
     let mut note = Note { map, truncated: false };
-    let is_text = |value: &Value| value.as_str().is_some();
+    let is_text = |value: &Value| value.as_bytes().is_some_and(<[u8]>::is_ascii) || value.as_str().is_some();
     note.keep("stamp", carried("stamp").filter(is_text).or_else(|| fields.get("_stamp").filter(is_text)));
 
     let own = |key| fields.get(key).filter(|_| marks.is_some());

@@ -43,6 +43,10 @@ impl RelaysBelow {
         self.is_also_minion.get(id) == Some(&false)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.is_also_minion.is_empty()
+    }
+
     pub fn ids(&self) -> Vec<String> {
         self.is_also_minion.keys().map(ToString::to_string).collect()
     }

@@ -127,7 +127,7 @@ impl Relay {
         let batch = self.jobs.get(jid).filter(|job| job.publications.len() > 1);
         let is_relay = |minion: &str| self.below.is_only_a_relay(minion);
         let names = || named.items().filter_map(Value::as_str);
-        if batch.is_none() && !names().any(is_relay) {
+        if batch.is_none() && (self.below.is_empty() || !names().any(is_relay)) {
             return None;
         }
         // The CLI reads this event as a list too, so in a batch it needs every name as well.

@@ -2,10 +2,12 @@
 //!
 //! It is a cache, bounded in bytes. A job that it forgot is looked up in the lower job cache again.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 
 use super::roster::Roster;
 use super::route::UpperSet;
@@ -14,7 +16,9 @@ use crate::salt::ids::Jid;
 
 pub struct JobTable {
     /// Boxed, so that the map's spare room is cheap.
-    jobs: HashMap<Jid, Box<Job>>,
+    jobs: IndexMap<Jid, Box<Job>, RandomState>,
+    /// Where the last job that was asked for stood. The next question is mostly about it too.
+    last: Cell<usize>,
     /// In the order of eviction.
     order: VecDeque<Jid>,
     newest: VecDeque<Jid>,
@@ -101,7 +105,8 @@ impl Job {
 impl JobTable {
     pub fn new(max_bytes: usize) -> Self {
         Self {
-            jobs: HashMap::default(),
+            jobs: IndexMap::default(),
+            last: Cell::new(0),
             order: VecDeque::new(),
             newest: VecDeque::new(),
             bytes: 0,
@@ -110,14 +115,22 @@ impl JobTable {
     }
 
     pub fn get(&self, jid: &str) -> Option<&Job> {
-        self.jobs.get(jid).map(Box::as_ref)
+        Some(&self.jobs[self.position(jid)?])
     }
 
     /// After a change in the job's size, call [`Self::account`].
     pub fn get_mut(&mut self, jid: &str) -> Option<&mut Job> {
-        let job = self.jobs.get_mut(jid)?;
+        let position = self.position(jid)?;
+        let job = &mut self.jobs[position];
         job.is_in_use = true;
         Some(job)
+    }
+
+    fn position(&self, jid: &str) -> Option<usize> {
+        if self.jobs.get_index(self.last.get()).is_none_or(|(last, _)| last.as_str() != jid) {
+            self.last.set(self.jobs.get_index_of(jid)?);
+        }
+        Some(self.last.get())
     }
 
     /// The job, which is added if it is new. Call [`Self::account`] when it is filled in.
@@ -140,7 +153,7 @@ impl JobTable {
             let is_in_use = self.jobs.get_mut(&oldest).is_some_and(|job| std::mem::take(&mut job.is_in_use));
             if is_in_use || oldest.as_str() == jid {
                 self.order.push_back(oldest);
-            } else if let Some(job) = self.jobs.remove(&oldest) {
+            } else if let Some(job) = self.jobs.swap_remove(&oldest) {
                 self.bytes -= job.accounted_bytes;
             }
         }

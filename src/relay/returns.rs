@@ -51,7 +51,8 @@ impl Relay {
 
     fn settle(&mut self, ret: &Return, violations: &[Violation], now: Now) {
         let Return { jid, minion, fields, arrival, .. } = *ret;
-        let stamp = fields.text("_stamp").and_then(parse_stamp).unwrap_or(arrival.at.wall);
+        let stamp =
+            fields.get("_stamp").and_then(|stamp| parse_stamp(stamp.as_bytes()?)).unwrap_or(arrival.at.wall);
         let (rebuilt, only_upper) = match arrival.source {
             Source::Bus => (false, None),
             Source::JobCache { only_upper } => (true, only_upper),
@@ -144,11 +145,11 @@ impl Relay {
 
 /// Why no upper master may be given the return, if that is so.
 fn unusable(ret: &Return) -> Option<(Skipped, &'static str)> {
-    let differs = |key, in_tag: &str| {
-        ret.fields.get(key).is_some_and(|value| value.as_bytes() != Some(in_tag.as_bytes()))
+    let differs = |value: Option<Value>, in_tag: &str| {
+        value.is_some_and(|value| value.as_bytes() != Some(in_tag.as_bytes()))
     };
     // The upper master believes an item's own `id` and `jid`, so these would speak for another minion or job.
-    if differs("id", ret.minion) || differs("jid", ret.jid) {
+    if differs(ret.fields.get("id"), ret.minion) || differs(ret.fields.get("jid"), ret.jid) {
         Some((Skipped::Mismatch, "its id or jid differs from its tag"))
     } else if ret.fields.get("return").is_none() {
         Some((Skipped::NoReturn, "it has no `return`, so the upper master would discard it"))
@@ -192,13 +193,14 @@ fn makes_master_raise(fields: &Fields) -> bool {
 }
 
 fn has_failed(fields: &Fields) -> bool {
-    let any = |key, is_bad: fn(Value) -> bool| {
-        fields.get(key).is_some_and(|value| match is_container(value) {
+    let any = |value: Option<Value>, is_bad: fn(Value) -> bool| {
+        value.is_some_and(|value| match is_container(value) {
             true => value.items().chain(value.entries().map(|(_, member)| member)).any(is_bad),
             false => is_bad(value),
         })
     };
-    any("retcode", |code| code.is_truthy()) || any("success", |success| success.as_bool() == Some(false))
+    any(fields.get("retcode"), |code| code.is_truthy())
+        || any(fields.get("success"), |success| success.as_bool() == Some(false))
 }
 
 fn is_container(value: Value) -> bool {

@@ -16,6 +16,9 @@ const MAC: usize = 32;
 const BLOCK: usize = 16;
 const MARK: &[u8] = b"pickle::";
 
+/// So much is encrypted at a time, and signed while it is still in the processor's nearest cache.
+const PIECE: usize = 16 << 10;
+
 /// One key, with its key schedules and HMAC states made once.
 pub struct Crypticle {
     key: Vec<u8>,
@@ -64,11 +67,14 @@ impl Crypticle {
         out.extend_from_slice(&iv);
         let mut cipher = self.encrypt.borrow_mut();
         cipher.encrypt_init(None, None, Some(&iv))?;
-        for part in [MARK].iter().chain(parts) {
-            cipher.cipher_update_vec(part, out)?;
+        let (mut inner, mut signed) = (self.keyed[0].clone(), start);
+        for piece in [MARK].iter().chain(parts).flat_map(|part| part.chunks(PIECE)) {
+            cipher.cipher_update_vec(piece, out)?;
+            inner.update(&out[signed..])?;
+            signed = out.len();
         }
         cipher.cipher_final_vec(out)?;
-        let mac = self.mac(&out[start..])?;
+        let mac = self.mac(inner, &out[signed..])?;
         out.extend_from_slice(&mac);
         Ok(())
     }
@@ -76,7 +82,7 @@ impl Crypticle {
     /// The plaintext after its mark; none if the message was altered or is under another key.
     pub fn open(&self, sealed: &[u8]) -> Option<Vec<u8>> {
         let (signed, mac) = sealed.split_last_chunk::<MAC>()?;
-        if !openssl::memcmp::eq(&self.mac(signed).ok()?, mac) {
+        if !openssl::memcmp::eq(&self.mac(self.keyed[0].clone(), signed).ok()?, mac) {
             return None;
         }
         let (iv, ciphertext) = signed.split_at_checked(BLOCK)?;
@@ -91,9 +97,10 @@ impl Crypticle {
         })
     }
 
-    fn mac(&self, message: &[u8]) -> Result<DigestBytes, ErrorStack> {
-        let [mut inner, mut outer] = self.keyed.clone();
-        inner.update(message)?;
+    /// The HMAC of what `inner` has had, and then `rest`.
+    fn mac(&self, mut inner: Hasher, rest: &[u8]) -> Result<DigestBytes, ErrorStack> {
+        let mut outer = self.keyed[1].clone();
+        inner.update(rest)?;
         outer.update(&inner.finish()?)?;
         outer.finish()
     }
@@ -128,7 +135,7 @@ mod tests {
         let key: Vec<u8> = (0..56).collect();
         let crypticle = Crypticle::new(BASE64_STANDARD.encode(&key).as_bytes()).unwrap();
         let hmac_key = PKey::hmac(&key[24..]).unwrap();
-        for length in 0..50 {
+        for length in (0..50).chain([3 * PIECE, 5 * PIECE + 1]) {
             let plain = vec![7; length];
             let mut sealed = Vec::new();
             crypticle.seal(&[&plain[..length / 3], &plain[length / 3..]], &mut sealed);

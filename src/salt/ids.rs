@@ -58,7 +58,7 @@ checked_id! {
 impl Jid {
     pub fn is_valid(text: &str) -> bool {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.' | b':');
-        is_file_name(text) && text.bytes().all(is_plain)
+        is_file_name(text) && (text.bytes().all(|byte| byte.is_ascii_digit()) || text.bytes().all(is_plain))
     }
 }
 

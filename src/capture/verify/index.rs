@@ -143,8 +143,10 @@ impl Index {
             repaired: is_noted("repaired"),
             trimmed: contract::check(jid, minion, fields).iter().any(|found| found.cause == Cause::Trimmed),
         };
-        let stamp =
-            fields.text("_stamp").and_then(parse_stamp).and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+        let stamp = fields
+            .get("_stamp")
+            .and_then(|stamp| parse_stamp(stamp.as_bytes()?))
+            .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         Entry {
             key: (intern(&mut self.names, jid), intern(&mut self.names, minion)),
             result: fields.get("return").map(|result| Digest::of(result, self.form)),

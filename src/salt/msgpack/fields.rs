@@ -1,6 +1,6 @@
 //! The top-level fields of a map, found in one pass.
 
-use super::skip::{Head, MAX_DEPTH, Malformed, skip};
+use super::skip::{Head, MAX_DEPTH, Malformed, skip_one};
 use super::value::Value;
 
 /// A well-formed map and where each of its fields lies.
@@ -8,7 +8,12 @@ use super::value::Value;
 pub struct Fields<'a> {
     raw: &'a [u8],
     spans: Vec<Span>,
+    /// For each [`slot`], how many spans there are up to the last whose name has it. A search starts there, and
+    /// so mostly ends at once. The count stops at 255, which stands for all.
+    reach: [u8; SLOTS],
 }
+
+const SLOTS: usize = 64;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Field<'a> {
@@ -38,29 +43,35 @@ impl<'a> Fields<'a> {
         // No offset may pass what a span holds.
         let bytes = &raw[..raw.len().min(u32::MAX as usize)];
         let mut spans = Vec::with_capacity((children / 2).min(32));
-        let mut key = head.size;
+        let (mut key, mut reach) = (head.size, [0; SLOTS]);
         for _ in 0..children / 2 {
-            let value = skip(bytes, key, 1, MAX_DEPTH - 1)?;
-            let end = skip(bytes, value, 1, MAX_DEPTH - 1)?;
+            let value = skip_one(bytes, key, MAX_DEPTH - 1)?;
+            let end = skip_one(bytes, value, MAX_DEPTH - 1)?;
             let name = value - Value(&bytes[key..value]).as_bytes().map_or(0, <[u8]>::len);
             spans.push(Span { key: key as u32, name: name as u32, value: value as u32, end: end as u32 });
+            reach[slot(&bytes[name..value])] = u8::try_from(spans.len()).unwrap_or(u8::MAX);
             key = end;
         }
-        if key == raw.len() { Ok(Self { raw, spans }) } else { Err(Malformed::Trailing) }
+        if key == raw.len() { Ok(Self { raw, spans, reach }) } else { Err(Malformed::Trailing) }
     }
 
     /// The value under a text key; the last one, as in Python, if the key repeats.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, key: &str) -> Option<Value<'a>> {
-        let is_key = |span: &&Span| {
-            (span.value - span.name) as usize == key.len()
-                && self.slice(span.name, span.value) == key.as_bytes()
+        let spans = match self.reach[slot(key.as_bytes())] {
+            u8::MAX => &self.spans,
+            reach => &self.spans[..usize::from(reach)],
         };
-        self.spans.iter().rev().find(is_key).map(|span| Value(self.slice(span.value, span.end)))
+        for span in spans.iter().rev() {
+            if self.slice(span.name, span.value) == key.as_bytes() {
+                return Some(Value(self.slice(span.value, span.end)));
+            }
+        }
+        None
     }
 
     /// The value under `key`, if it is text.
-    #[inline]
+    #[inline(always)]
     pub fn text(&self, key: &str) -> Option<&'a str> {
         self.get(key)?.as_str()
     }
@@ -71,6 +82,19 @@ impl<'a> Fields<'a> {
             value: Value(self.slice(span.value, span.end)),
             pair: self.slice(span.key, span.end),
         })
+    }
+
+    /// How many fields `keep` wants, and their bytes as they came, in runs of neighbours.
+    pub fn select(&self, keep: impl Fn(&[u8]) -> bool) -> (u32, Vec<&'a [u8]>) {
+        let mut runs = Vec::with_capacity(4);
+        let mut from = self.spans.first().map_or(self.raw.len() as u32, |first| first.key);
+        for span in self.spans.iter().filter(|span| !keep(self.slice(span.name, span.value))) {
+            runs.push(self.slice(from, span.key));
+            from = span.end;
+        }
+        let kept = self.spans.len() - runs.len();
+        runs.push(&self.raw[from as usize..]);
+        (kept as u32, runs)
     }
 
     pub fn raw(&self) -> &'a [u8] {
@@ -85,6 +109,13 @@ impl<'a> Fields<'a> {
     fn slice(&self, from: u32, to: u32) -> &'a [u8] {
         &self.raw[from as usize..to as usize]
     }
+}
+
+/// A hash that the compiler works out for a constant name. The usual keys of a return each have their own.
+#[inline(always)]
+fn slot(name: &[u8]) -> usize {
+    let (Some(&first), Some(&last)) = (name.first(), name.last()) else { return 0 };
+    (name.len() + usize::from(first) * 4 + usize::from(last) * 2) % SLOTS
 }
 
 /// Leaves the content out, since payloads stay out of logs.

@@ -13,6 +13,6 @@ mod tests;
 mod value;
 
 pub use fields::{Field, Fields};
-pub use pack::{Bin, MapBuilder, Nil, Pack, Raw, array_header, map_header};
+pub use pack::{Bin, MapBuilder, Nil, Pack, Raw, Text, array_header, map_header};
 pub use skip::{MAX_DEPTH, Malformed, value_len};
 pub use value::{Kind, Value};

@@ -16,6 +16,9 @@ pub trait Pack {
 /// Bytes to write in the bin type.
 pub struct Bin<'a>(pub &'a [u8]);
 
+/// Bytes to write in the str type.
+pub struct Text<'a>(pub &'a [u8]);
+
 /// One value that is packed already.
 pub struct Raw<'a>(pub &'a [u8]);
 
@@ -37,6 +40,7 @@ impl MapBuilder {
         Self { count: 0, pairs: Vec::with_capacity(bytes) }
     }
 
+    #[inline]
     pub fn put(&mut self, key: &str, value: impl Pack) -> &mut Self {
         key.pack(&mut self.pairs);
         value.pack(&mut self.pairs);
@@ -45,6 +49,7 @@ impl MapBuilder {
     }
 
     /// Puts the field only if there is a value.
+    #[inline]
     pub fn put_some(&mut self, key: &str, value: Option<impl Pack>) -> &mut Self {
         match value {
             Some(value) => self.put(key, value),
@@ -115,7 +120,14 @@ pack! {
     u64 => |value, out| written(rmp::encode::write_uint(out, *value));
     usize => |value, out| (*value as u64).pack(out);
     f64 => |value, out| written(rmp::encode::write_f64(out, *value));
-    str => |value, out| written(rmp::encode::write_str(out, value));
+    str => |value, out| Text(value.as_bytes()).pack(out);
+    Text<'_> => |Text(bytes), out| {
+        match bytes.len() {
+            short @ 0..32 => out.push(0xa0 | short as u8),
+            long => written(rmp::encode::write_str_len(out, long as u32)),
+        }
+        out.extend_from_slice(bytes);
+    };
     String => |value, out| value.as_str().pack(out);
     Bin<'_> => |Bin(bytes), out| written(rmp::encode::write_bin(out, bytes));
     Raw<'_> => |Raw(bytes), out| out.extend_from_slice(bytes);

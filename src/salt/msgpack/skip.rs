@@ -20,21 +20,33 @@ pub enum Malformed {
 }
 
 /// The length of the value that `bytes` starts with.
+#[inline]
 pub fn value_len(bytes: &[u8]) -> Result<usize, Malformed> {
-    skip(bytes, 0, 1, MAX_DEPTH)
+    skip_one(bytes, 0, MAX_DEPTH)
+}
+
+/// The offset after the value at `at`, which may nest `depth` levels. A short one costs no call.
+#[inline(always)]
+pub(super) fn skip_one(bytes: &[u8], at: usize, depth: usize) -> Result<usize, Malformed> {
+    match bytes.get(at).map(|&marker| at + usize::from(FIXED_SIZE[usize::from(marker)])) {
+        Some(end) if at < end && end <= bytes.len() => Ok(end),
+        _ => skip(bytes, at, 1, depth),
+    }
 }
 
 /// The offset after the `count` values that start at `at`, which may nest `depth` levels.
-pub(super) fn skip(bytes: &[u8], mut at: usize, count: usize, depth: usize) -> Result<usize, Malformed> {
+fn skip(bytes: &[u8], mut at: usize, count: usize, depth: usize) -> Result<usize, Malformed> {
     for _ in 0..count {
         let marker = *bytes.get(at).ok_or(Malformed::Truncated)?;
-        // Most of a state run is short text and small scalars, which one look-up steps over.
-        match FIXED_SIZE[usize::from(marker)] {
-            0 => {}
-            size => {
-                at += usize::from(size);
-                continue;
-            }
+        // Most of a state run is short text and small scalars, which are stepped over here.
+        let size = match (marker, bytes.get(at + 1)) {
+            (0xa0..=0xbf, _) => 1 + usize::from(marker & 0x1f),
+            (0xd9, Some(&length)) => 2 + usize::from(length),
+            _ => usize::from(FIXED_SIZE[usize::from(marker)]),
+        };
+        if size > 0 {
+            at += size;
+            continue;
         }
         let head = Head::read(bytes, at)?;
         at += head.size;

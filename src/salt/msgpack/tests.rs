@@ -56,6 +56,18 @@ fn the_last_of_a_repeated_key_wins_whether_it_is_str_or_bin() {
 }
 
 #[test]
+fn each_key_of_a_wide_map_is_found() {
+    for width in [254, 255, 256, 600] {
+        let mut map = MapBuilder::new();
+        (0..width).for_each(|number: i64| _ = map.put(&format!("k{number}"), number));
+        let packed = map.finish();
+        let fields = Fields::scan(&packed).unwrap();
+        let found = (0..=width).map(|number| fields.get(&format!("k{number}"))?.as_i64());
+        assert!(found.eq((0..width).map(Some).chain([None])), "{width}");
+    }
+}
+
+#[test]
 fn truth_follows_python() {
     let is_truthy = |value| Value::parse(&from_json(&value)).unwrap().is_truthy();
     assert!(

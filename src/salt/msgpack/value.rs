@@ -28,6 +28,7 @@ impl<'a> Value<'a> {
         self.0
     }
 
+    #[inline(always)]
     pub fn kind(self) -> Kind {
         match self.0[0] {
             0xc0 | 0xc1 => Kind::Nil,
