@@ -1,5 +1,7 @@
 """Two 3008 masters in a cluster above the relay."""
 
+import pytest
+
 from harness import UPPER, V3008, Master, Minion, PublishError, Relay, key_pair, wait_until
 from harness.wiretap import Wiretap
 
@@ -30,6 +32,7 @@ def answers_ping(member):
         return None
 
 
+@pytest.mark.long
 def test_jobs_from_either_member_run_once_and_their_returns_reach_both(lab):
     first, second = start_cluster(lab)
     lower = Master(lab, "lower")
