@@ -1,4 +1,4 @@
-//! The four steps that each return takes: `cargo bench`.
+//! The four steps that each return takes: `cargo bench --bench hot_path`.
 
 use std::hint::black_box;
 use std::time::{Instant, SystemTime};
