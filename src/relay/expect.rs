@@ -4,8 +4,12 @@
 //! cache stores the `minions` of any event that also has a `jid`, and before 3008 each list replaces the last.
 //! So the first list serves both, a later one goes to the CLI without a `jid`, and the whole roster follows
 //! for the cache under a tag that the CLI does not watch.
+//!
+//! The batches of a 3008 CLI share a jid and take each other's events. One that has heard from all that it
+//! expects ends, and reports as lost each minion that it saw in a `new` event of the upper master, even if that
+//! one still runs in a later batch. So while batches overlap, every list names the relay, which never answers.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::Relay;
@@ -24,6 +28,9 @@ const ROSTER_EVENT: &str = "expected";
 /// A roster waits this long for each of its names before it is sent again, so that a growing one costs the
 /// upper master a bounded share of its time.
 const WAIT_PER_NAME: Duration = Duration::from_micros(50);
+
+/// A batch lives at least as long as its master's `syndic_wait`, which is 5 s by default.
+const SHORTEST_BATCH: Duration = Duration::from_secs(6);
 
 /// The jobs whose roster in an upper job cache is out of date, and when to send each.
 pub type StaleRosters = BTreeMap<Jid, Instant>;
@@ -88,8 +95,9 @@ impl Relay {
             let was_listed = job.listed.has(upper);
             self.uppers.introduce(upper, job, now);
             if was_listed || !untracked.is_empty() {
-                // The batches of a 3008 CLI share a jid and take each other's events, so each needs every name.
-                let awaited: Vec<_> = job.roster.silent().chain(untracked.iter().copied()).collect();
+                let relay = job.has_overlap.then_some(self.settings.id.as_str());
+                let awaited: Vec<_> =
+                    job.roster.silent().chain(untracked.iter().copied()).chain(relay).collect();
                 let list =
                     gate(Kind::List, job, now).item(&MapBuilder::new().put("minions", awaited).finish());
                 self.uppers.push(upper, list, job.track, now.mono);
@@ -124,16 +132,24 @@ impl Relay {
             self.mark_stale(jid, now);
         }
         let named = event.fields.get("minions").filter(|minions| minions.kind() == msgpack::Kind::Array)?;
-        let batch = self.jobs.get(jid).filter(|job| job.publications.len() > 1);
-        let is_relay = |minion: &str| self.below.is_only_a_relay(minion);
-        let names = || named.items().filter_map(Value::as_str);
-        if batch.is_none() && (self.below.is_empty() || !names().any(is_relay)) {
+        // The CLI reads this event as a list too. It cannot name the relay, since the job cache stores it.
+        let has_overlap = self.jobs.get(jid).is_some_and(|job| job.has_overlap);
+        if !has_overlap && self.below.is_empty() {
             return None;
         }
-        // The CLI reads this event as a list too, so in a batch it needs every name as well.
-        let running = batch.into_iter().flat_map(|job| job.roster.silent());
-        let minions: BTreeSet<_> = names().filter(|minion| !is_relay(minion)).chain(running).collect();
-        Some(Vec::from_iter(minions).packed())
+        let is_left_out =
+            |minion: &Value| has_overlap || minion.as_str().is_some_and(|id| self.below.is_only_a_relay(id));
+        let kept: Vec<_> = named.items().filter(|minion| !is_left_out(minion)).collect();
+        (kept.len() < named.len()).then(|| kept.packed())
+    }
+
+    /// Notes a publication, and says whether it is a batch beside an earlier one of the same jid.
+    pub(super) fn note_batch(&mut self, jid: &str, at: Now) -> bool {
+        let Some(job) = self.jobs.get_mut(jid) else { return false };
+        let previous = std::mem::replace(&mut job.last_published, at.mono);
+        let is_beside = job.roster.silent_count() > 0 || at.mono < previous + SHORTEST_BATCH;
+        job.has_overlap = job.publications.len() > 1 && is_beside;
+        job.has_overlap
     }
 
     fn mark_stale(&mut self, jid: &str, now: Now) {

@@ -50,6 +50,9 @@ pub struct Job {
     pub roster: Roster,
     /// A digest of each publication that was run under this jid.
     pub publications: Vec<u64>,
+    pub last_published: Instant,
+    /// Whether its latest publication is a batch that a 3008 CLI runs beside an earlier one.
+    pub has_overlap: bool,
     pub answered: u64,
     pub failed: u64,
     /// Whether it was used since eviction last passed it.
@@ -83,6 +86,8 @@ impl Job {
             listed: UpperSet::NONE,
             roster: Roster::default(),
             publications: Vec::new(),
+            last_published: now,
+            has_overlap: false,
             answered: 0,
             failed: 0,
             is_in_use: false,

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use glob::Pattern;
 
 use super::Relay;
-use super::jobs::Origin;
+use super::jobs::{Job, Origin};
 use super::publication::Publication;
 use super::route::UpperSet;
 use crate::config::KeepCliWaiting;
@@ -70,6 +70,9 @@ impl Relay {
     pub(super) fn watch_publication(&mut self, upper: usize, job: &Publication, at: Now) -> Option<Vec<u8>> {
         let due = at.mono + just_before(job.timeout());
         let Some(about) = asked_about(&job.fields, "arg") else {
+            if self.note_batch(job.jid.as_str(), at) {
+                self.join(job.jid.as_str(), upper, at);
+            }
             // A CLI that expects the relay's id by itself may mean a minion of that name, which must not be left out.
             if self.keeps_cli_waiting(upper) && !targets(&job.fields, &self.settings.id) {
                 let watched = &mut self.keep_waiting.watched;
@@ -90,7 +93,9 @@ impl Relay {
             joined.question = Some(Question { jid: job.jid.clone(), deadline: Some(due), has_left: false });
             joined.forget_at = due + PATIENCE;
         }
-        let roster = &self.jobs.get(about).filter(|job| job.origin == Origin::Upper(upper))?.roster;
+        // Batches that were kept waiting would pile up in their CLI, which polls each of them in turn.
+        let is_awaited = |job: &&Job| job.origin == Origin::Upper(upper) && !job.has_overlap;
+        let roster = &self.jobs.get(about).filter(is_awaited)?.roster;
         let unasked: Vec<_> = roster.silent().filter(|minion| !asked.contains(minion)).collect();
         if unasked.is_empty() && roster.silent_count() > 0 {
             self.keep_waiting.ask_by_themselves.add(upper);

@@ -131,3 +131,12 @@ def test_batches_that_share_a_jid_and_overlap_give_up_on_nobody(site):
     (jid,) = {event.data["jid"] for event in returns}
     site.settle()
     assert site.upper.job(jid).expected() == set(fleet.ids)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("minions", "size"), [(8, 1), (12, 2), (8, 2), (15, 3)] * 4)
+@on_pairs((V3008, V3008))
+def test_overlapping_batches_of_any_size_give_up_on_nobody_under_load(site, minions, size):
+    fleet = LightMinions(site.lower, minions)
+    with under_load(site):
+        assert_whole(site, fleet, *batch(site, fleet, size, 0.1, 2.5))

@@ -145,17 +145,33 @@ fn neither_an_operators_own_question_nor_any_under_true_stops_it() {
     }
 }
 
-#[test]
-fn every_list_of_a_3008_batch_names_all_who_are_running() {
-    let mut rig = running_job("web[12]", KeepCliWaiting::Auto);
-    rig.answer(JID, "web1", json!({}));
+/// The lists of a job whose second batch comes after `pause`, and the `minions` of its `new` events.
+fn two_batches(finished: &[&str], pause: Duration) -> (Json, Json) {
+    let mut rig = running_job("web[12]", KeepCliWaiting::Never);
+    finished.iter().for_each(|minion| rig.answer(JID, minion, json!({})));
+    rig.wait(pause);
     rig.publish(0, JID, json!({"tgt": "web3"}));
+    rig.run();
     rig.announce(JID, &["web3"]);
     rig.wait(seconds(10));
-    let told = json!([["web1", "web2"], ["web2", "web3"]]);
-    assert_eq!(column(&lists(&rig, JID), "minions"), told);
-    assert_eq!(column(&rig.uppers[0].find("syndic/relay/salt/job/*/new"), "minions"), told);
     assert_eq!(rig.uppers[0].lists[JID], json!(["web1", "web2", "web3"]));
+    let announced = rig.uppers[0].find("syndic/relay/salt/job/*/new");
+    (column(&lists(&rig, JID), "minions"), column(&announced, "minions"))
+}
+
+#[test]
+fn no_list_lets_a_3008_batch_end_while_another_runs_beside_it() {
+    let (first, unnamed) = (json!(["web1", "web2"]), json!([["web1", "web2"], []]));
+    let beside_web2 = json!([first, ["relay"], ["web2", "web3", "relay"]]);
+    assert_eq!(two_batches(&["web1"], seconds(8)), (beside_web2, unnamed.clone()));
+    let within_syndic_wait = json!([first, ["relay"], ["web3", "relay"]]);
+    assert_eq!(two_batches(&["web1", "web2"], seconds(1)), (within_syndic_wait, unnamed));
+}
+
+#[test]
+fn a_batch_that_runs_alone_is_listed_as_it_is() {
+    let told = json!([["web1", "web2"], ["web3"]]);
+    assert_eq!(two_batches(&["web1", "web2"], seconds(8)), (told.clone(), told));
 }
 
 #[test]
