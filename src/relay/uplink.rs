@@ -282,12 +282,12 @@ impl Uplink {
     fn resend(&mut self, batch: Vec<Entry>, why: &str, may_repeat: bool) {
         batch.iter().for_each(|entry| self.account(&entry.item).resent += u64::from(may_repeat));
         if self.retry_log.admits() {
-            let cost = if may_repeat && !batch.is_empty() { ", and may arrive twice" } else { "" };
-            tracing::warn!(
-                "A request to {} failed: {why}. Its {} items go again{cost}",
-                self.name,
-                batch.len()
-            );
+            let cost = match batch.len() {
+                0 => String::new(),
+                items if may_repeat => format!(". Its {items} items go again, and may arrive twice"),
+                items => format!(". Its {items} items go again"),
+            };
+            tracing::warn!("A request to {} failed: {why}{cost}", self.name);
         }
         self.queue.put_back(batch);
     }
