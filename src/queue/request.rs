@@ -3,6 +3,7 @@
 use foldhash::{HashSet, HashSetExt};
 
 use super::{Entry, Item, Kind};
+use crate::salt::body::Body;
 use crate::salt::msgpack::{Fields, Pack, Text, array_header, map_header};
 use crate::salt::request::Request;
 
@@ -14,20 +15,20 @@ pub fn weight(item: &Item, relay_id: &str) -> usize {
 
 /// The request for entries that [`Queue::take`](super::Queue::take) gave. With none, it asks for nothing.
 pub fn request(batch: &[Entry], relay_id: &str) -> Request {
-    let mut body = Vec::with_capacity(batch.iter().map(|entry| weight(&entry.item, relay_id)).sum());
+    let mut body = Body::with_room_for(batch.iter().map(|entry| weight(&entry.item, relay_id)));
     let (command, fields) = match batch.first().map(|entry| entry.item.kind()) {
         None | Some(Kind::Return | Kind::Record) => ("_syndic_return", returns(batch, relay_id, &mut body)),
         Some(Kind::List | Kind::Event | Kind::Verbatim) => {
             ("_minion_event", events(batch, relay_id, &mut body))
         }
-        Some(Kind::Start) => ("_minion_event", start(&batch[0].item, &mut body)),
+        Some(Kind::Start) => ("_minion_event", start(&batch[0].item, body.end())),
     };
     Request { command, fields, body }
 }
 
 /// Returns of one job share an entry, which spares the upper master a look at its disk for each. All fields
 /// stay in the items, since an entry's `fun`, `out` or `master_id` would override theirs.
-fn returns(batch: &[Entry], relay_id: &str, out: &mut Vec<u8>) -> u32 {
+fn returns(batch: &[Entry], relay_id: &str, body: &mut Body) -> u32 {
     let mut minions = HashSet::with_capacity(batch.len());
     let mut groups = Vec::new();
     let mut rest = batch;
@@ -44,22 +45,22 @@ fn returns(batch: &[Entry], relay_id: &str, out: &mut Vec<u8>) -> u32 {
         groups.push(group);
     }
 
-    "load".pack(out);
-    array_header(groups.len(), out);
+    "load".pack(body.end());
+    array_header(groups.len(), body.end());
     for group in groups {
-        let first = &group[0].item;
+        let (first, out) = (&group[0].item, body.end());
         map_header(3 + usize::from(first.kind() == Kind::Record), out);
         ["id", relay_id, "jid", first.jid(), "return"].iter().for_each(|text| text.pack(out));
         if first.kind() == Kind::Record {
             map_header(0, out);
             "load".pack(out);
-            out.extend_from_slice(first.map());
+            body.append(first.bytes(), first.map());
             continue;
         }
         map_header(group.len(), out);
         for Entry { item, .. } in group {
-            Text(item.name_bytes()).pack(out);
-            out.extend_from_slice(item.map());
+            Text(item.name_bytes()).pack(body.end());
+            body.append(item.bytes(), item.map());
         }
     }
     1
@@ -67,16 +68,16 @@ fn returns(batch: &[Entry], relay_id: &str, out: &mut Vec<u8>) -> u32 {
 
 /// With a `pretag` the upper master makes the prefixed copies itself, but of every event in the request. So
 /// when some must go without one, the copies of the others are written out.
-fn events(batch: &[Entry], relay_id: &str, out: &mut Vec<u8>) -> u32 {
+fn events(batch: &[Entry], relay_id: &str, body: &mut Body) -> u32 {
     let pretag = format!("syndic/{relay_id}");
     let doubled = batch.iter().filter(|entry| entry.item.kind() != Kind::Verbatim).count();
     let uses_pretag = doubled == batch.len();
-    "events".pack(out);
-    array_header(batch.len() + if uses_pretag { 0 } else { doubled }, out);
+    "events".pack(body.end());
+    array_header(batch.len() + if uses_pretag { 0 } else { doubled }, body.end());
     let mut event = |tag: &str, item: &Item| {
-        map_header(2, out);
-        ["tag", tag, "data"].iter().for_each(|text| text.pack(out));
-        out.extend_from_slice(item.map());
+        map_header(2, body.end());
+        ["tag", tag, "data"].iter().for_each(|text| text.pack(body.end()));
+        body.append(item.bytes(), item.map());
     };
     for Entry { item, .. } in batch {
         event(item.name(), item);
@@ -84,8 +85,8 @@ fn events(batch: &[Entry], relay_id: &str, out: &mut Vec<u8>) -> u32 {
             event(&format!("{pretag}/{}", item.name()), item);
         }
     }
-    "pretag".pack(out);
-    uses_pretag.then_some(pretag).pack(out);
+    "pretag".pack(body.end());
+    uses_pretag.then_some(pretag).pack(body.end());
     2
 }
 

@@ -1,5 +1,6 @@
 //! Salt's formats and cryptography. Nothing here has a socket or a clock.
 
+pub mod body;
 pub mod crypticle;
 pub mod event;
 pub mod ids;

@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use super::body::Body;
 use super::crypticle::Crypticle;
 use super::msgpack::{Bin, Kind, MapBuilder, Pack, Value, map_header};
 use super::signin::Credentials;
@@ -15,7 +16,7 @@ pub struct Request {
     pub command: &'static str,
     /// How many key and value pairs `body` holds.
     pub fields: u32,
-    pub body: Vec<u8>,
+    pub body: Body,
 }
 
 /// What became of a [`Request`].
@@ -52,7 +53,7 @@ impl Request {
         let mut header = Vec::new();
         map_header(self.fields as usize + own_fields as usize, &mut header);
         // Our fields come last, since the last of two equal keys wins.
-        let load = [&header[..], &self.body, &own];
+        let load = [vec![&header[..]], self.body.parts(), vec![&own]].concat();
 
         let mut envelope = MapBuilder::new();
         envelope.put("enc", "aes").put("version", VERSION).put("id", &us.id);
@@ -107,7 +108,7 @@ pub(super) fn is_cluster_retry(reply: Value) -> bool {
 /// Leaves the body out, since payloads stay out of logs.
 impl std::fmt::Debug for Request {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} of {} bytes", self.command, self.body.len())
+        write!(f, "{} of {} bytes", self.command, self.body.size())
     }
 }
 
@@ -128,8 +129,8 @@ mod tests {
         body.put("events", [1, 2]).put("id", "another");
         let (fields, body) = body.into_parts();
         let now = SystemTime::UNIX_EPOCH + Duration::from_secs(9);
-        let sealed =
-            Request { command: "_minion_event", fields, body }.seal(&credentials(), &crypticle(1), "n", now);
+        let request = Request { command: "_minion_event", fields, body: body.into() };
+        let sealed = request.seal(&credentials(), &crypticle(1), "n", now);
 
         let envelope = Fields::scan(&sealed).unwrap();
         assert_eq!([envelope.text("enc"), envelope.text("id")], [Some("aes"), Some("relay")]);

@@ -35,7 +35,7 @@ async fn persist(link: &Shared, request: &Request) -> Outcome {
         return outcome;
     }
     let (fields, body) = MapBuilder::new().put("events", Vec::<Nil>::new()).clone().into_parts();
-    let probe = Request { command: "_minion_event", fields, body };
+    let probe = Request { command: "_minion_event", fields, body: body.into() };
     for _ in 0..PROBES {
         if attempt(link, &fresh, &probe).await != Some(Outcome::Done) {
             let why = "the master says \"bad load\" even after a sign-in; with request_server_ttl, check the clocks";

@@ -130,7 +130,7 @@ impl Stage {
     }
 
     fn send(&self, ticket: u64) {
-        self.link.send(ticket, Request { command: "_syndic_return", fields: 0, body: Vec::new() });
+        self.link.send(ticket, Request { command: "_syndic_return", fields: 0, body: Default::default() });
     }
 
     async fn say_bad_load(&mut self) {

@@ -134,8 +134,8 @@ impl World {
 
     fn send(&mut self, upper: usize) -> bool {
         let Some((ticket, request)) = self.relay.next_request(upper, self.now) else { return false };
-        assert!(request.body.len() <= REQUEST_BYTES);
-        let load = map_of(request.fields, &request.body);
+        assert!(request.body.size() <= REQUEST_BYTES);
+        let load = map_of(request.fields, &request.body.parts().concat());
         // The request adds levels to an event that may already be as deep as ours may be.
         rmpv::decode::read_value_ref(&mut &load[..]).expect("a well-formed request");
         if request.command == "_syndic_return" {

@@ -93,7 +93,7 @@ fn no_request_passes_the_transports_limit() {
         rig.fire(if n % 2 == 0 { "plain" } else { "syndic/low/prefixed" }, json!({"data": "x".repeat(size)}));
     }
     while let Some((ticket, request)) = rig.relay.next_request(0, rig.now) {
-        assert!(request.body.len() <= REQUEST_BYTES);
+        assert!(request.body.size() <= REQUEST_BYTES);
         rig.relay.on_outcome(0, ticket, Outcome::Done, rig.now);
     }
     let upper = &rig.status().uppers[0];

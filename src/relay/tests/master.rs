@@ -29,7 +29,7 @@ impl Master {
     pub fn handle(&mut self, request: &Request) -> Outcome {
         let mut load = Vec::new();
         map_header(request.fields as usize, &mut load);
-        load.extend_from_slice(&request.body);
+        load.extend_from_slice(&request.body.parts().concat());
         let load = Fields::scan(&load).expect("a request is one well-formed map");
         let finished = match request.command {
             "_syndic_return" => load.get("load").unwrap().items().try_for_each(|entry| self.store(entry)),
