@@ -16,11 +16,15 @@ from harness import REPOSITORY, V3006, relay_binary
 from . import beside_stock, ceiling, chart
 from .figures import table
 from .plan import SMOKE, Plan
+from .usage import Theft
 
 PARTS = {
     "stock": (f"Beside salt-syndic {V3006}, between real masters", beside_stock.measure),
     "ceiling": ("The relay's ceiling on one core, between stand-ins", ceiling.measure),
 }
+
+#: With more than this share of CPU time stolen, a run measures the machine's neighbours.
+MOST_STOLEN = 0.05
 
 
 def main() -> None:
@@ -31,10 +35,14 @@ def main() -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     for name, (title, measure) in PARTS.items():
         if options.only in (None, name):
+            theft = Theft()
             report["parts"][name] = measure(plan, say)
+            stolen = report.setdefault("stolen", {})[name] = round(theft.share(), 3)
             print(
                 f"\n{title}, medians of {plan.runs}\n{table(report['parts'][name])}\n", flush=True
             )
+            if stolen > MOST_STOLEN:
+                say(f"the hypervisor withheld {stolen:.0%} of the CPU time, so run this part again")
             write(report, options.out)
     say(f"wrote performance.json and performance.svg in {options.out}")
 

@@ -1,4 +1,4 @@
-"""What a process uses, as Linux accounts for it."""
+"""What a process and the machine use, as Linux accounts for it."""
 
 import contextlib
 import os
@@ -31,6 +31,24 @@ class Usage:
     def _status(self, key: str) -> float:
         lines = Path(f"/proc/{self._pid}/status").read_text().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith(key)) * 1024 / 1e6
+
+
+class Theft:
+    """Counts the time that a hypervisor withholds from this machine, from when it is made."""
+
+    def __init__(self, stat: Path = Path("/proc/stat")) -> None:
+        self._stat = stat
+        self._start = self._ticks()
+
+    def share(self) -> float:
+        """Of the time for which the cores had work."""
+        stolen, wanted = (now - then for now, then in zip(self._ticks(), self._start, strict=True))
+        return stolen / max(wanted, 1)
+
+    def _ticks(self) -> tuple[int, int]:
+        ticks = [int(word) for word in self._stat.read_text().split()[1:9]]
+        idle, waiting, stolen = ticks[3], ticks[4], ticks[7]
+        return stolen, sum(ticks) - idle - waiting
 
 
 def confine(pid: int, cores: set[int]) -> None:
