@@ -26,9 +26,11 @@ def measure(plan: Plan, say: Callable[[str], None]) -> list[Comparison]:
     samples = Samples()
     with Lab() as lab:
         tiers = Tiers(lab)
-        for run, link in itertools.product(range(plan.runs), tiers.links):
-            say(f"between real masters, run {run + 1} of {plan.runs}: {link.id}")
-            # Python keeps the memory of a burst, so each burst gets a new process.
+        turns = list(itertools.product(range(1, plan.runs + 1), tiers.links))
+        # Delays come before any burst. A virtual machine that hands a burst's memory back to
+        # its host stalls the masters for up to 100 ms at a time, for many seconds after.
+        for run, link in turns:
+            say(f"delays between real masters, run {run} of {plan.runs}: {link.id}")
             with tiers.running(link) as start:
                 samples.add(link.id, start=start * 1e3, idle=Usage(link.pid).memory())
                 delays = [delay * 1e3 for delay in tiers.delays_up(link, plan.paced_returns)]
@@ -36,9 +38,12 @@ def measure(plan: Plan, say: Callable[[str], None]) -> list[Comparison]:
                 samples.add(link.id, median=statistics.median(delays), p99=p99)
                 down = statistics.median(tiers.delay_down() for _ in range(plan.jobs_down))
                 samples.add(link.id, down=down * 1e3)
-                samples.add(link.id, **tiers.burst(link, plan.small_returns, SMALL))
-            with tiers.running(link):
-                samples.add(link.id, **tiers.burst(link, plan.large_returns, LARGE))
+        for run, link in turns:
+            say(f"bursts between real masters, run {run} of {plan.runs}: {link.id}")
+            for count, size in ((plan.small_returns, SMALL), (plan.large_returns, LARGE)):
+                # Python keeps the memory of a burst, so each burst gets a new process.
+                with tiers.running(link):
+                    samples.add(link.id, **tiers.burst(link, count, size))
 
     paced = f"Delay up at {RETURNS_A_SECOND} returns a second"
     small = f"{plan.small_returns:,} returns of 1 kB"
