@@ -1,7 +1,7 @@
 # The parts that every topology is made of. Not a topology itself.
 services:
   salt:
-    image: syndic-relay-salt:${SALT_VERSION:-3006.29}
+    image: syndic-relay-salt:${SALT_VERSION:-3006.30}
     init: true
     restart: unless-stopped
     cap_drop: [ALL]

@@ -2,11 +2,12 @@
 ARG PYTHON_IMAGE=python:3.11-slim-bookworm
 FROM ${PYTHON_IMAGE}
 
-ARG SALT_VERSION=3006.29
+ARG SALT_VERSION=3006.30
 ENV PATH=/opt/salt/bin:$PATH
+COPY install-salt /usr/local/bin/
 # The uid is the relay image's too: the relay reads this user's socket, key and job cache.
 RUN python3 -m venv /opt/salt \
- && pip install --no-cache-dir --disable-pip-version-check "salt==${SALT_VERSION}" \
+ && PIP_NO_CACHE_DIR=1 install-salt /opt/salt "${SALT_VERSION}" \
  && useradd --uid 10001 --user-group --create-home salt \
  && install -d -o salt -g salt /etc/salt /etc/salt/pki /run/salt /var/cache/salt /var/log/salt
 COPY start ping-master /usr/local/bin/

@@ -5,7 +5,7 @@ from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 
-V3006, V3007, V3008 = RELEASES = ("3006.29", "3007.16", "3008.4")
+V3006, V3007, V3008 = RELEASES = ("3006.30", "3007.17", "3008.7")
 #: Releases with sign-in version 2.
 OLD_RELEASES = ("3006.9", "3007.1")
 #: (upper, lower) releases of the shared sites.
