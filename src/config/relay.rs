@@ -20,6 +20,8 @@ pub struct RelaySettings {
     pub forward_user: bool,
     /// Whether a user with an ACL may pass `ret_kwargs`, `module_executors` and `executor_opts`.
     pub allow_limited_user_options: bool,
+    /// Whether the events of runners, wheels and salt-cloud cross with their arguments and results.
+    pub forward_runner_data: bool,
     /// Tags of the plain events to forward. Empty means all. `*` crosses `/`, as in Salt.
     pub events_include: Vec<glob::Pattern>,
     pub events_exclude: Vec<glob::Pattern>,
@@ -47,6 +49,7 @@ impl Default for RelaySettings {
             keep_cli_waiting: KeepCliWaiting::default(),
             forward_user: true,
             allow_limited_user_options: false,
+            forward_runner_data: false,
             events_include: Vec::new(),
             events_exclude: Vec::new(),
             requests_in_flight: 3,

@@ -15,8 +15,11 @@ const MAX_BYTES: usize = 64 << 10;
 
 const LONGEST_ID: usize = 255;
 
+/// Marks an event as one from another member of a master's cluster, which the master then acts on.
+pub const PEER_KEY: &str = "__peer_id";
+
 /// Keys of a return that the upper master would choke on, or through which a minion could steer it or its CLI.
-const UNSAFE_KEYS: [&str; 4] = ["sig", "resource_id", "error", "minions"];
+const UNSAFE_KEYS: [&str; 5] = ["sig", "resource_id", "error", "minions", PEER_KEY];
 
 /// What this hop did to a return.
 pub struct Marks<'a> {
@@ -59,7 +62,7 @@ pub fn extend(fields: &Fields, relay_id: &str, marks: Option<&Marks>) -> MapBuil
     let is_text = |value: &Value| value.as_bytes().is_some_and(<[u8]>::is_ascii) || value.as_str().is_some();
     note.keep("stamp", carried("stamp").filter(is_text).or_else(|| fields.get("_stamp").filter(is_text)));
 
-    let own = |key| fields.get(key).filter(|_| marks.is_some());
+    let own = |key| fields.get(key).filter(|_| marks.is_some() || key == PEER_KEY);
     match own("sig") {
         // Returners write JSON, which has no bytes.
         Some(sig) => note.keep("sig", Some(BASE64_STANDARD.encode(sig.as_bytes().unwrap_or(sig.raw())))),

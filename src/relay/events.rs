@@ -1,22 +1,14 @@
 //! The way of every event that is not a return.
 
-use std::sync::LazyLock;
-
 use glob::Pattern;
 
+use super::exposure::{self, Exposure};
 use super::{Arrival, Filtered, Relay, annotation, expect, record, ring};
 use crate::config::Mode;
 use crate::queue::{Flags, Kind, Label, Track};
 use crate::salt::event::{Event, Tag, split_prefix};
 use crate::salt::msgpack::{self, Fields, MapBuilder, Raw, Value};
 use crate::salt::time::Now;
-
-/// Tags that a master takes from no minion, and warns of in its log.
-static BLACKLIST: LazyLock<Vec<Pattern>> = LazyLock::new(|| {
-    let globs = "salt/job/*/publish salt/job/*/new salt/job/*/return salt/key salt/cloud/* salt/run/* \
-                 salt/cluster/* salt/wheel/*/new salt/wheel/*/return";
-    globs.split_whitespace().map(|glob| Pattern::new(glob).expect("a valid glob")).collect()
-});
 
 impl Relay {
     pub(super) fn on_plain_event(&mut self, event: &Event, body: &[u8], arrival: Arrival, now: Now) {
@@ -52,20 +44,20 @@ impl Relay {
         );
         let announced = self.announced_minions(event, inner, now);
         added.put_some("minions", announced.as_deref().map(Raw));
-        // These hold a job's whole load, with the credentials of whoever ran it.
-        let holds_load = matches!(Tag::of(inner), Tag::Error { .. } | Tag::Publish { .. });
+        let exposure = Exposure::of(inner, self.settings.relay.forward_runner_data);
         let keep = |key: &[u8]| match key {
             b"_stamp" => false,
             b"_relay" => !annotates,
+            _ if key == annotation::PEER_KEY.as_bytes() => false,
             b"minions" if announced.is_some() => false,
-            _ => !holds_load || record::is_public(key) || matches!(key, b"error" | b"cmd" | b"to"),
+            _ => exposure.shows(key),
         };
 
         let prefixed;
         let (kind, name) = if inner.len() < tag.len() {
             // Prefixing it again would double the copies at each tier.
             (Kind::Verbatim, *tag)
-        } else if is_blacklisted(tag) {
+        } else if exposure::needs_prefix(tag) {
             prefixed = format!("syndic/{}/{tag}", self.settings.id);
             (Kind::Verbatim, prefixed.as_str())
         } else {
@@ -82,6 +74,8 @@ impl Relay {
         let matches = |globs: &[Pattern]| globs.iter().any(|glob| glob.matches(event.tag));
         if ring::is_probe(event.tag) {
             None
+        } else if exposure::is_reactor_order(event.tag) {
+            Some(Filtered::ReactorOrder)
         } else if expect::is_only_a_list(event, inner) {
             Some(Filtered::MinionList)
         } else if is_state_error(event, inner) {
@@ -106,10 +100,6 @@ fn unprefixed(mut tag: &str) -> &str {
         tag = inner;
     }
     tag
-}
-
-fn is_blacklisted(tag: &str) -> bool {
-    tag.starts_with("salt/") && BLACKLIST.iter().any(|glob| glob.matches(tag))
 }
 
 /// One of the two events that a master fires for each failed state of a return. The upper master fires them

@@ -10,6 +10,7 @@ mod below;
 mod down;
 mod events;
 mod expect;
+mod exposure;
 mod jobs;
 mod keep_waiting;
 mod lookups;
@@ -93,6 +94,8 @@ reasons! {
         /// The relay sends its own list instead.
         MinionList = "minion_list",
         RetriedPublish = "retried_publish",
+        /// An order for the lower master's reactor, with that master's key in it.
+        ReactorOrder = "reactor_order",
         Looped = "looped",
         /// It was rebuilt for one upper master, and belongs to another.
         OtherMaster = "other_master",

@@ -190,7 +190,7 @@ fn check_entry(entry: Value) {
         for (key, owner) in [("id", minion), ("jid", entry.get("jid").unwrap())] {
             assert!(item.get(key).is_none_or(|claim| claim.as_bytes() == owner.as_bytes()), "another {key}");
         }
-        for key in ["sig", "resource_id", "error", "minions"] {
+        for key in ["sig", "resource_id", "error", "minions", "__peer_id"] {
             assert!(item.get(key).is_none(), "{key} went up");
         }
     }

@@ -15,7 +15,7 @@ use crate::salt::msgpack::{Fields, Value};
 use crate::salt::time::parse_stamp;
 
 /// Keys that cross a relay inside `_relay`.
-const MOVED_KEYS: [&str; 4] = ["sig", "resource_id", "error", "minions"];
+const MOVED_KEYS: [&str; 5] = ["sig", "resource_id", "error", "minions", "__peer_id"];
 
 const NO_STAMP: i64 = i64::MIN;
 

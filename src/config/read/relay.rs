@@ -25,6 +25,7 @@ pub fn read(master: &Section, minion: &Section) -> RelaySettings {
         keep_cli_waiting: own.get("keep_cli_waiting", default.keep_cli_waiting),
         forward_user: own.get("forward_user", default.forward_user),
         allow_limited_user_options: own.get("allow_limited_user_options", default.allow_limited_user_options),
+        forward_runner_data: own.get("forward_runner_data", default.forward_runner_data),
         events_include: own.get("events_include", default.events_include),
         events_exclude: own.get("events_exclude", default.events_exclude),
         requests_in_flight: own.at_least("requests_in_flight", 1, default.requests_in_flight),

@@ -159,3 +159,51 @@ fn a_lower_relay_with_the_same_id_is_not_taken_for_a_ring() {
     rig.answer(JID, "web", json!({"_relay": {"hops": ["low", "relay"]}}));
     assert_eq!(rig.returns(0).len(), 1);
 }
+
+#[test]
+fn what_a_master_runs_itself_crosses_without_arguments_or_results_unless_asked_for() {
+    let summary = json!({"fun": "runner.f", "user": "ann", "jid": "1", "success": true});
+    let whole =
+        merged(summary.clone(), json!({"fun_args": ["secret"], "return": "secret", "kwargs": "secret"}));
+    let tags = [
+        "salt/run/1/ret",
+        "salt/run/1/progress",
+        "salt/wheel/1/ret",
+        "salt/cloud/vm/deploying",
+        "syndic/low/salt/wheel/1/ret",
+        "__schedule_return",
+    ];
+    for (is_asked_for, expected) in [(false, &summary), (true, &whole)] {
+        let mut rig = Rig::with(1, |settings| settings.relay.forward_runner_data = is_asked_for);
+        assert_eq!(forwarded(&mut rig, &tags, whole.clone()).len(), 8);
+        for data in rig.uppers[0].find("*") {
+            assert_eq!(&merged(data, json!({"_relay": "absent"})), expected);
+        }
+    }
+}
+
+#[test]
+fn no_control_tag_crosses_bare_and_no_key_of_the_master_crosses_at_all() {
+    let mut rig = Rig::with(1, |settings| settings.relay.forward_runner_data = true);
+    let secret = ["cluster/runner/delegate_write", "cluster/peer/join", "rotate_cluster_aes_key"];
+    let others = ["salt/batch/1/progress", "cluster/runner/x", "salt/keys", "salt/jobs/publish"];
+    for (tags, shown) in [(&secret[..], json!(null)), (&others, json!("k"))] {
+        let prefixed: Vec<_> = tags.iter().map(|tag| format!("syndic/relay/{tag}")).collect();
+        assert_eq!(forwarded(&mut rig, tags, json!({"key": "k"})), prefixed);
+        assert!(rig.uppers[0].find("*").iter().all(|data| data["key"] == shown));
+    }
+    let orders = ["salt/reactors/manage/add", "syndic/low/salt/reactors/manage/list"];
+    assert!(forwarded(&mut rig, &orders, json!({"key": "k"})).is_empty());
+}
+
+#[test]
+fn the_mark_of_a_cluster_peer_moves_into_the_annotation() {
+    for (annotate, moved) in [(true, json!("peer")), (false, json!(null))] {
+        let mut rig = Rig::with(1, |settings| settings.relay.annotate = annotate);
+        rig.fire("app/event", json!({"__peer_id": "peer"}));
+        rig.answer(JID, "web", json!({"__peer_id": "peer"}));
+        for data in [rig.returns(0).remove(0), rig.uppers[0].find("app/event").remove(0)] {
+            assert_eq!((data.get("__peer_id"), &data["_relay"]["__peer_id"]), (None, &moved));
+        }
+    }
+}
