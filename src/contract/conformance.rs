@@ -37,7 +37,7 @@ fn has_no_violation(found: &[Violation]) -> bool {
 
 #[test]
 fn every_vector_gets_its_verdict() {
-    for release in ["3006.29", "3007.16", "3008.4"] {
+    for release in ["3006.30", "3007.17", "3008.7"] {
         let packed = read(&format!("vectors/salt-{release}.msgpack"));
         let mut kinds = std::collections::BTreeSet::new();
         for vector in Value::parse(&packed).unwrap().items() {

@@ -17,6 +17,7 @@ from .releases import (
     V3006,
     V3007,
     V3008,
+    V3008_4,
     relay_binary,
     salt_program,
 )
@@ -25,8 +26,8 @@ from .waiting import PATIENCE, wait_until
 
 __all__ = [
     "EAUTH", "OLD_RELEASES", "PAIRS", "PASSWORD", "PATIENCE", "RELEASES", "REPOSITORY", "UPPER",
-    "V3006", "V3007", "V3008", "Api", "Bus", "Config", "Daemon", "Event", "Gate", "Job", "Lab",
-    "Link", "Master", "Minion", "ProxyMinion", "PublishError", "Relay", "Result", "Site", "Syndic",
-    "build_site", "event_body", "key_pair", "login", "made_up_return", "new_jid", "pack",
+    "V3006", "V3007", "V3008", "V3008_4", "Api", "Bus", "Config", "Daemon", "Event", "Gate", "Job",
+    "Lab", "Link", "Master", "Minion", "ProxyMinion", "PublishError", "Relay", "Result", "Site",
+    "Syndic", "build_site", "event_body", "key_pair", "login", "made_up_return", "new_jid", "pack",
     "relay_binary", "salt_program", "unpack", "wait_until",
 ]  # fmt: skip

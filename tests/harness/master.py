@@ -189,6 +189,11 @@ class Master(Daemon):
         command = [salt_program(self.release, program), "-c", self.config_dir, *args]
         return self.lab.processes.run(command, env, user)
 
+    def python(self, *args: object) -> Result:
+        """Runs the Python of this master's release."""
+        self.wait_ready()
+        return self.lab.processes.run([salt_program(self.release, "python"), "-I", *args])
+
     def salt(self, *args: object, env: Env | None = None, user: str | None = None) -> Result:
         """Runs `salt` with JSON output and a long timeout, which `args` may override."""
         return self.cli("salt", "--out=json", "-t", 90, *args, env=env, user=user)
@@ -230,6 +235,6 @@ PASSWORD = "correct-horse-battery"
 #: Master settings under which `admin`, with `PASSWORD` and eauth `sharedsecret`, may do anything.
 EAUTH: Config = {
     "sharedsecret": PASSWORD,
-    "external_auth": {"sharedsecret": {"admin": [".*", "@runner", "@wheel", "@jobs"]}},
+    "external_auth": {"sharedsecret": {"admin": [".*", "@runner", "@wheel", "@jobs", "@events"]}},
     "netapi_enable_clients": ["local", "local_async", "local_batch", "runner"],
 }

@@ -8,6 +8,8 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 V3006, V3007, V3008 = RELEASES = ("3006.30", "3007.17", "3008.7")
 #: Releases with sign-in version 2.
 OLD_RELEASES = ("3006.9", "3007.1")
+#: The last 3008 before its new cryptography. Only the long tests run it.
+V3008_4 = "3008.4"
 #: (upper, lower) releases of the shared sites.
 PAIRS = ((V3006, V3006), (V3007, V3007), (V3008, V3008), (V3008, V3006), (V3006, V3008))
 

@@ -11,6 +11,7 @@ from harness import (
     V3006,
     V3007,
     V3008,
+    V3008_4,
     Master,
     Minion,
     Relay,
@@ -32,7 +33,7 @@ MIXED = [
 #: 3006 has no ws, and a 3007 master does not start with `ssl`.
 MATRIX = [
     pytest.param(release, flavour, release, flavour, marks=pytest.mark.long)
-    for release in (*RELEASES, *OLD_RELEASES)
+    for release in (*RELEASES, V3008_4, *OLD_RELEASES)
     for flavour in FLAVOURS
     if {"3006": "ws", "3007": "tls"}.get(release[:4]) not in flavour.split("+")
 ]

@@ -79,8 +79,8 @@ def test_an_event_from_a_minion_looks_as_a_direct_one_does(site):
     )
 
     assert behind["data"]["retcode"] == 5
-    # A master adds these two for the relays under it.
-    for_relays = dict.fromkeys(("__pub_to", "__pub_auth_list"))
+    # A master adds the first two for the relays under it, and only 3008.7 adds the third.
+    for_relays = dict.fromkeys(("__pub_to", "__pub_auth_list", "__pub_resource_owners"))
     assert behind["data"] | for_relays == direct["data"] | for_relays
     assert behind.keys() - {"_relay"} == direct.keys()
 
