@@ -53,10 +53,10 @@ fn batch(fields: &Fields, minions: &[String]) -> Request {
         let label = Label { kind: Kind::Return, flags: Flags::NONE, stamp, jid: JID, name };
         queue.push(label.splice(fields, |key| key != b"_stamp", MapBuilder::new()), Track::MAIN, now);
     }
-    let limits = Limits { items: usize::MAX, bytes: usize::MAX, lanes: 3, not_before: None };
+    let limits = Limits { returns: usize::MAX, events: 0, bytes: usize::MAX, lanes: 3, not_before: None };
     let entries = queue.take(limits, |item| queue::weight(item, "relay"));
     assert_eq!(entries.len(), minions.len());
-    queue::request(&entries, "relay")
+    queue::request(&entries.iter().map(|entry| &entry.item).collect::<Vec<_>>(), "relay")
 }
 
 fn a_return(fun: &str, result: impl Pack) -> Vec<u8> {

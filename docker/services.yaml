@@ -59,8 +59,8 @@ services:
     cap_drop: [ALL]
     security_opt: [no-new-privileges]
     healthcheck: {start_period: 10m}
-    # Longer than `drain_timeout`.
-    stop_grace_period: 20s
+    # Longer than `drain_timeout` and the 15 s for the last answers.
+    stop_grace_period: 30s
 
   built-relay:
     extends: {service: relay}

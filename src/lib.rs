@@ -15,6 +15,7 @@ pub mod queue;
 pub mod relay;
 pub mod salt;
 pub mod spool;
+pub mod state;
 pub mod status;
 pub mod transport;
 pub mod upper;

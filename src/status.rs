@@ -40,9 +40,23 @@ pub struct Status {
 }
 
 impl Status {
-    /// Whether the lower bus and at least one upper master are connected.
     pub fn is_ready(&self) -> bool {
-        self.lower.connected && self.uppers.iter().any(|upper| upper.state == LinkState::Connected)
+        self.unready_reason().is_none()
+    }
+
+    /// Why jobs cannot go down or returns cannot go up, if that is so.
+    pub fn unready_reason(&self) -> Option<String> {
+        let connected = || self.uppers.iter().filter(|upper| upper.state == LinkState::Connected);
+        if !self.lower.connected {
+            Some("the lower bus is not connected".into())
+        } else if self.lower.stalled {
+            Some("the lower master has stalled: it does not answer the jobs that it is given".into())
+        } else if connected().any(|upper| !upper.holds_returns) {
+            None
+        } else {
+            let holding = connected().next().map(|upper| format!("{}: {}", upper.name, upper.detail));
+            Some(holding.unwrap_or_else(|| "no upper master is connected".into()))
+        }
     }
 }
 
@@ -50,6 +64,9 @@ impl Status {
 pub struct LowerStatus {
     /// Whether the bus is being read.
     pub connected: bool,
+    /// Whether the lower master has stopped answering the jobs that it is given.
+    #[serde(default)]
+    pub stalled: bool,
     /// How often the bus was lost.
     pub gaps: u64,
     /// Gaps in the bus and overflows of a queue whose returns are still to be rebuilt.
@@ -74,8 +91,11 @@ pub struct UpperStatus {
     /// As `syndic_master` gives it.
     pub name: String,
     pub state: LinkState,
-    /// Why the link is in that state, if it is not connected.
+    /// Why the link is not connected, or why returns wait.
     pub detail: String,
+    /// Whether the link is up but returns wait, since the master would discard them.
+    #[serde(default)]
+    pub holds_returns: bool,
     pub state_seconds: f64,
     /// How often the link became connected.
     pub connects: u64,

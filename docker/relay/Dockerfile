@@ -5,6 +5,7 @@ FROM ${RUST_IMAGE} AS build
 WORKDIR /src
 COPY . .
 # A context that already holds `rootfs` (see make-rootfs) is not compiled.
+# /var/lib leads to the volume of keys, so that the bookmark outlives the container under any uid.
 RUN if [ ! -d rootfs ]; then \
       cargo build --release --locked \
       && docker/relay/make-rootfs target/release/syndic-relay rootfs \
@@ -13,7 +14,8 @@ RUN if [ ! -d rootfs ]; then \
  && cd rootfs \
  && install -d -o 10001 -g 10001 etc/salt/pki run/salt var/log/salt \
  && install -d -o 10001 -g 10001 -m 700 var/spool/syndic-relay \
- && ln -s ../run var/run
+ && ln -s ../run var/run \
+ && ln -s ../etc/salt/pki var/lib
 
 FROM scratch
 COPY --from=build /src/rootfs /

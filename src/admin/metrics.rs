@@ -46,6 +46,7 @@ fn process(out: &mut Families, status: &Status) -> fmt::Result {
 fn lower(out: &mut Families, status: &Status) -> fmt::Result {
     let lower = &status.lower;
     out.gauge("lower_connected", "Whether the lower bus is being read", one(lower.connected.into()))?;
+    out.gauge("lower_stalled", "Whether the lower master does not answer jobs", one(lower.stalled.into()))?;
     out.counter("lower_gaps", "Times the lower bus was lost", one(lower.gaps))?;
     out.counter("lower_read", "Events read from the lower bus", one(lower.read))?;
     out.gauge("lower_waiting_events", "Events waiting for the job cache", one(lower.waiting as f64))?;
@@ -65,6 +66,7 @@ fn links(out: &mut Families, uppers: &[UpperStatus]) -> fmt::Result {
     let jobs = uppers.iter().flat_map(|u| by("outcome", &u.jobs, upper_label(u)));
     out.gauge("link_state", "1 for the state that the link is in", states)?;
     out.counter("link_connects", "Times the link became connected", connects)?;
+    out.gauge("returns_held", "Whether the master would discard returns", each(|u| u.holds_returns.into()))?;
     out.counter("jobs", "Publications, by what became of them", jobs)?;
     out.gauge("requests_in_flight", "Requests awaiting an answer", each(|u| u.requests_in_flight as f64))?;
     out.gauge("queue_bytes", "Size of the queue", each(|u| u.queue_bytes as f64))?;

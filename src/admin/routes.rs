@@ -1,7 +1,7 @@
 //! The routes. Each takes GET and HEAD.
 //!
 //! - `/healthz`: 200 while the relay's event loop turns.
-//! - `/readyz`: 503 unless the lower bus and an upper master are connected.
+//! - `/readyz`: 503 with the reason, unless jobs can go down and returns can go up.
 //! - `/status`: the snapshot as JSON.
 //! - `/metrics`: the same for Prometheus.
 //! - `/`: a page that polls `/status`.
@@ -38,11 +38,12 @@ pub fn respond(method: &Method, path: &str, status: &dyn Fn() -> Status) -> Repl
 }
 
 fn readiness(status: &Status) -> Reply {
-    match (status.is_ready(), status.lower.connected) {
-        (true, _) => text(StatusCode::OK, "ready\n"),
-        (false, true) => text(StatusCode::SERVICE_UNAVAILABLE, "no upper master is connected\n"),
-        (false, false) => text(StatusCode::SERVICE_UNAVAILABLE, "the lower bus is not connected\n"),
+    if let Some(reason) = status.unready_reason() {
+        return text(StatusCode::SERVICE_UNAVAILABLE, reason + "\n");
     }
+    let holding = status.uppers.iter().filter(|upper| upper.holds_returns);
+    let notes: String = holding.map(|upper| format!("{}: {}\n", upper.name, upper.detail)).collect();
+    text(StatusCode::OK, format!("ready\n{notes}"))
 }
 
 fn encoded(content_type: &'static str, body: Option<String>) -> Reply {
@@ -52,7 +53,7 @@ fn encoded(content_type: &'static str, body: Option<String>) -> Reply {
     }
 }
 
-fn text(code: StatusCode, body: &'static str) -> Reply {
+fn text(code: StatusCode, body: impl Into<Bytes>) -> Reply {
     reply(code, "text/plain; charset=utf-8", body)
 }
 

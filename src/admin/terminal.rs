@@ -26,7 +26,11 @@ impl View<'_> {
     fn summary(&self) -> String {
         let Status { id, version, lower, spool, .. } = self.status;
         let ready = if self.status.is_ready() { "ready" } else { "NOT READY" };
-        let bus = if lower.connected { "connected" } else { "NOT CONNECTED" };
+        let bus = match (lower.connected, lower.stalled) {
+            (true, false) => "connected",
+            (true, true) => "connected, but THE MASTER HAS STALLED",
+            (false, _) => "NOT CONNECTED",
+        };
         let read = format!("{} events read ({})", lower.read, self.rate(|s| Some(s.lower.read)));
         let up = duration(self.status.uptime_seconds);
         let mut rows = vec![

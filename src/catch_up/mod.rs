@@ -1,126 +1,154 @@
 //! Decides which returns to rebuild from the lower job cache. [`CatchUp`] has no IO and no clock.
 //!
-//! What is owed is kept as windows of time, so it takes the same memory however many returns were missed. A pass
-//! over the cache finds the returns stored in a window, and the ledger says which of them need to go up.
+//! A stored return is owed unless the ledger has it as finished or the relay holds it. What was missed, dropped or
+//! lost with the process leaves no trace of its own, only a stretch of time to search. So the memory and the
+//! bookmark stay small however many returns are owed.
 //!
-//! The master fires a return's event first and stores it afterwards. So a window gets two passes: one as soon as
-//! possible, and a last one for the returns that were still being written.
+//! For example, a relay is killed at 12:00:05 with 300 returns queued, and starts again at 12:01. Its bookmark lists
+//! the returns that were delivered, and the time of the queued ones. A pass over the cache from then until 12:01
+//! finds the 300 and those that came while it was down, and none of them is in the ledger.
 
+mod bookmark;
+mod debt;
+mod held;
 mod ledger;
+mod other_daemon;
 mod rebuild;
 mod scan;
+mod span;
+mod spool_mark;
 #[cfg(test)]
 mod tests;
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
-
-use ledger::{Fate, Ledger, WRITE_DELAY};
+pub use bookmark::Checkpoint;
+use debt::Debt;
+pub use debt::{Pass, Verdict};
+use held::Held;
+use ledger::Ledger;
+pub use other_daemon::{Carried, Traces, published_by_others};
 pub use rebuild::Rebuilder;
 pub use scan::{Scan, Stored};
+use serde::{Deserialize, Serialize};
+use span::Spans;
+pub use span::{Span, millis, system_time, time_text};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-// All times here are whole seconds since 1970.
+/// The most memory that is spent on keeping track of one queued return.
+pub const BYTES_PER_RETURN: usize = 48;
+
+// All times here are in milliseconds.
+const SECOND: u64 = 1000;
 
 /// How far the master's workers may overtake each other on the bus: a gap is searched from this long before the
 /// last return that was read.
-const LOOK_BACK: u64 = 30;
-/// How long after a gap's end a return that was fired in it may be stored.
-const TAIL: u64 = 10;
-/// The waits from the end of a window to its passes. They let events that are on their way arrive.
-const FIRST_PASS_AFTER: u64 = 3;
-const LAST_PASS_AFTER: u64 = 2 * TAIL;
-const RETRY_AFTER: u64 = 60;
-const MAX_FAILURES: u8 = 3;
-const MAX_WINDOWS: usize = 64;
+const LOOK_BACK: u64 = 30 * SECOND;
+/// How long after its event a return is usually stored at the latest, and how long it may take at worst.
+const TAIL: u64 = 10 * SECOND;
+const WRITE_DELAY: u64 = 60 * SECOND;
+/// How far back the ledger reaches if it has room. A step of the clock within this costs nothing.
+const HORIZON: u64 = 3600 * SECOND;
+const PRUNE_INTERVAL: u64 = 600 * SECOND;
+/// The bus is taken to be as far behind as its last return was, if that was read within this time.
+const BUSY: u64 = 3 * SECOND;
+/// No bus is further behind than this, so an older stamp is not believed.
+const LONGEST_LAG: u64 = 600 * SECOND;
 
 pub struct CatchUp {
-    uppers: Vec<String>,
-    mark: Mark,
-    /// Whether the mark differs from the last one saved.
-    changed: bool,
-    in_gap: bool,
+    uppers: Vec<Upper>,
+    /// Whether each upper master gets a copy of each return, so that each has keys of its own in the ledger.
+    copies_to_all: bool,
     ledger: Ledger,
+    held: Held,
+    /// The stamp of the last return from the bus, and the uptime at which it was read.
+    last_read: Clock,
+    /// How old that return was by then.
+    lag: u64,
+    in_gap: bool,
+    /// No pass begins until these have been looked into.
+    absences: Vec<Absence>,
+    /// Whether there is news for the bookmark.
+    changed: bool,
+    next_prune: u64,
 }
 
-/// All that must outlive the process, apart from the ledger. It is stored as a msgpack map.
-#[derive(Serialize, Deserialize)]
-struct Mark {
-    /// When the relay first ran, in milliseconds. What was stored earlier was for the daemon before it.
-    began_ms: u64,
-    /// When the newest return read from the bus was fired.
-    read_until: u64,
-    windows: Vec<Window>,
+struct Upper {
+    name: String,
+    /// Sets its keys apart. The name gives it, as the order of the masters may change.
+    salt: u64,
+    debt: Option<Debt>,
+    /// The times that a pass is searching.
+    searching: Option<Spans>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-struct Window {
-    /// The upper master whose queue dropped returns; none for a gap in the bus.
-    upper: Option<String>,
-    from: u64,
-    until: u64,
-    due: u64,
-    #[serde(skip)]
-    failures: u8,
-    #[serde(skip)]
-    running: bool,
+/// One moment on the clock that dates events and files, and on one that is never set.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Clock {
+    pub wall: u64,
+    /// Since the host started.
+    pub uptime: u64,
 }
 
-/// One pass over the job cache.
-#[derive(Debug)]
-pub struct Pass {
-    /// The upper master that it is for; none after a gap in the bus.
-    pub upper: Option<usize>,
-    from: u64,
-    /// The last second in which a return that the ledger does not know can be owed.
-    until: u64,
-    is_last: bool,
+/// A time in which the relay did not run, so that another daemon may have.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Absence {
+    /// None if there was no bookmark.
+    pub from: Option<u64>,
+    pub until: u64,
 }
 
-impl Pass {
-    pub fn since(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_secs(self.from.min(u32::MAX.into()))
+/// Stands for one minion's return to one job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ReturnId {
+    pub key: u64,
+    fired: u64,
+}
+
+/// What has become of a return. The numbers are those of upper masters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    /// It came from the bus.
+    Read,
+    /// It waits for the job cache.
+    Parked,
+    Unparked,
+    /// It stays below on purpose.
+    Withheld,
+    Queued(usize),
+    /// It was delivered, or the master will never take it.
+    Left(usize),
+    /// It is now in the queue of another master.
+    Moved(usize),
+    TooLarge(usize),
+    /// It found no room in this queue, or none to wait for its route.
+    Missed(Option<usize>),
+}
+
+impl ReturnId {
+    /// Keys are stored, so this function may never change. Their low bit is 0, as in the ledger of a version 1 spool.
+    pub fn new(jid: &[u8], minion: &[u8], fired: SystemTime) -> Self {
+        Self { key: xxh3_64_with_seed(minion, xxh3_64(jid)) & !1, fired: millis(fired) }
     }
-}
-
-/// What to write to the spool, in this order.
-pub struct Checkpoint {
-    pub ledger_records: Vec<(u64, Vec<u8>)>,
-    pub obsolete_records: Vec<u64>,
-    pub mark: Vec<u8>,
 }
 
 impl CatchUp {
-    /// `saved` says whether checkpoints will be taken.
-    pub fn new(uppers: Vec<String>, saved: bool, now: SystemTime) -> Self {
-        let mark = Mark { began_ms: millisecond(now), read_until: second(now), windows: Vec::new() };
-        Self { uppers, mark, changed: true, in_gap: false, ledger: Ledger::new(saved) }
-    }
-
-    /// Continues from an earlier run, whose end was a gap. Says whether the mark could be read.
-    pub fn restore_mark(&mut self, packed: &[u8]) -> bool {
-        let Ok(mut mark) = rmp_serde::from_slice::<Mark>(packed) else { return false };
-        mark.windows.retain(|window| window.upper.as_ref().is_none_or(|name| self.uppers.contains(name)));
-        for window in mark.windows.iter().filter(|window| window.upper.is_some()) {
-            // The earlier run may have had to forget drops.
-            self.ledger.widen_blind(window.from, window.until);
+    /// Starts with no bookmark: what is stored by now was for the daemon before this one.
+    pub fn new(uppers: impl IntoIterator<Item = String>, copies_to_all: bool, now: Clock) -> Self {
+        let upper =
+            |name: String| Upper { salt: xxh3_64(name.as_bytes()) & !1, name, debt: None, searching: None };
+        Self {
+            uppers: uppers.into_iter().map(upper).collect(),
+            copies_to_all,
+            ledger: Ledger::new(now.wall.saturating_sub(HORIZON)),
+            held: Held::default(),
+            last_read: now,
+            lag: 0,
+            in_gap: false,
+            absences: vec![Absence { from: None, until: now.wall }],
+            changed: true,
+            next_prune: now.uptime + PRUNE_INTERVAL,
         }
-        (self.mark, self.in_gap) = (mark, true);
-        true
-    }
-
-    /// Gives the record's number in this run.
-    pub fn restore_ledger(&mut self, record: &[u8]) -> u64 {
-        self.ledger.restore(record)
-    }
-
-    pub fn checkpoint(&mut self) -> Option<Checkpoint> {
-        std::mem::take(&mut self.changed).then(|| {
-            let (ledger_records, obsolete_records) = self.ledger.take_changes();
-            let mark = rmp_serde::to_vec_named(&self.mark).expect("a mark is plain data");
-            Checkpoint { ledger_records, obsolete_records, mark }
-        })
     }
 
     /// The bus was lost, or could not be reached.
@@ -128,152 +156,171 @@ impl CatchUp {
         self.in_gap = true;
     }
 
-    pub fn on_bus_connected(&mut self, now: SystemTime) {
+    pub fn on_bus_connected(&mut self, now: Clock) {
         if std::mem::take(&mut self.in_gap) {
-            // The clock may have been set back in the gap.
-            self.mark.began_ms = self.mark.began_ms.min(millisecond(now));
-            let now = second(now);
-            let from = self.mark.read_until.min(now).saturating_sub(LOOK_BACK).max(self.mark.began_ms / 1000);
-            self.owe(None, from, now);
-            self.mark.read_until = now;
+            self.owe_gap(now);
         }
     }
 
-    /// A return from the bus was queued, or held back on purpose.
-    pub fn on_read(&mut self, key: u64, fired: SystemTime, now: SystemTime) {
-        let (fired, now) = (second(fired), second(now));
-        self.ledger.note(fired.min(now), key, Fate::Read);
-        self.changed = true;
-        let before = self.mark.read_until;
-        self.mark.read_until = before.max(fired).min(now);
-        if self.mark.read_until != before {
-            self.prune();
-        }
+    /// Owes every master the time since the last return was read.
+    fn owe_gap(&mut self, now: Clock) {
+        // If the host has started since, the gap is at least as long as it has been up.
+        let length = now.uptime.checked_sub(self.last_read.uptime).unwrap_or(now.uptime);
+        // The clock may have been set in the gap, so it is dated from each of its ends.
+        let from = self.last_read.wall.min(now.wall.saturating_sub(length)).saturating_sub(LOOK_BACK);
+        self.owe(None, Span { from, until: now.wall.max(self.last_read.wall + length) + TAIL }, now);
+        (self.last_read, self.lag) = (now, 0);
     }
 
-    /// A return that a pass gave the relay was queued, or held back on purpose.
-    pub fn on_rebuilt(&mut self, key: u64, stored: SystemTime, upper: Option<usize>) {
-        self.ledger.note(second(stored), self.key_for(upper, key), Fate::Rebuilt);
-        self.changed = true;
-    }
-
-    /// A full queue dropped a return.
-    pub fn on_dropped(&mut self, key: u64, fired: SystemTime, upper: usize, now: SystemTime) {
-        let fired = second(fired).min(second(now));
-        self.ledger.note(fired, self.key_for(Some(upper), key), Fate::Dropped);
-        self.owe(Some(upper), fired.saturating_sub(1), fired);
-    }
-
-    /// How many windows are still to be caught up.
-    pub fn windows(&self) -> usize {
-        self.mark.windows.len()
-    }
-
-    /// Gives up all that is owed, for want of a job cache. Says whether anything was.
-    pub fn abandon(&mut self) -> bool {
-        let was_owed = !std::mem::take(&mut self.mark.windows).is_empty();
-        self.changed |= was_owed;
-        was_owed
-    }
-
-    /// Starts a pass that is due for that upper master, or with `None` for the bus. Each has one at a time.
-    pub fn begin(&mut self, upper: Option<usize>, now: SystemTime) -> Option<Pass> {
-        let (name, now) = (upper.map(|upper| &self.uppers[upper]), second(now));
-        let window =
-            self.mark.windows.iter_mut().find(|window| window.upper.as_ref() == name && window.due <= now)?;
-        window.running = true;
-        let is_last = now >= window.until.saturating_add(LAST_PASS_AFTER);
-        Some(Pass { upper, from: window.from, until: window.until + if is_last { TAIL } else { 0 }, is_last })
-    }
-
-    pub fn is_owed(&mut self, pass: &Pass, stored: &Stored) -> bool {
-        let (at, key) = (second(stored.at), stored.key());
-        let in_time = at <= pass.until && millisecond(stored.at) >= self.mark.began_ms;
-        let is_unknown = |ledger: &mut Ledger| in_time && ledger.was_dropped(at, key).is_none();
-        if pass.upper.is_none() {
-            return is_unknown(&mut self.ledger);
-        }
-        self.ledger.was_dropped(at, self.key_for(pass.upper, key)).unwrap_or_else(|| {
-            let in_blind = |(first, last): (u64, u64)| at + 1 >= first && at <= last.saturating_add(TAIL);
-            self.ledger.blind.is_some_and(in_blind) && is_unknown(&mut self.ledger)
-        })
-    }
-
-    /// Ends a pass. One that could not read everything is repeated; the result is false once that is given up.
-    pub fn finish(&mut self, pass: Pass, read_all: bool, now: SystemTime) -> bool {
-        let name = pass.upper.map(|upper| &self.uppers[upper]);
-        let windows = &mut self.mark.windows;
-        let Some(at) = windows.iter().position(|window| window.running && window.upper.as_ref() == name)
-        else {
-            return true;
-        };
-        let window = &mut windows[at];
-        window.running = false;
-        window.failures += u8::from(!read_all);
-        let gave_up = window.failures >= MAX_FAILURES;
-        if gave_up || read_all && pass.is_last {
-            windows.remove(at);
-        } else if read_all {
-            window.from = window.from.max(window.until.saturating_sub(TAIL));
-            window.due = window.until.saturating_add(LAST_PASS_AFTER);
-        } else {
-            window.due = second(now) + RETRY_AFTER;
-        }
-        if windows.iter().all(|window| window.upper.is_none()) {
-            self.ledger.blind = None;
+    fn owe(&mut self, only: Option<usize>, span: Span, now: Clock) {
+        let uppers = self.uppers.iter_mut().enumerate();
+        for (_, upper) in uppers.filter(|(index, _)| only.is_none_or(|only| only == *index)) {
+            Debt::grow(&mut upper.debt, [span], now);
         }
         self.changed = true;
-        self.prune();
-        !gave_up
     }
 
-    fn owe(&mut self, upper: Option<usize>, from: u64, until: u64) {
-        let name = upper.map(|upper| &self.uppers[upper]);
-        // The ledger names each dropped return, so one window does for them all. What lies between two gaps it
-        // may have forgotten, so those are joined only if they touch or there are too many.
-        let always = upper.is_some() || self.mark.windows.len() >= MAX_WINDOWS;
-        let joins = |window: &&mut Window| {
-            !window.running && window.upper.as_ref() == name && (always || from <= window.until)
-        };
-        let due = until + FIRST_PASS_AFTER;
-        match self.mark.windows.iter_mut().rev().find(joins) {
-            Some(window) => {
-                (window.from, window.until) = (window.from.min(from), window.until.max(until));
-                window.due = window.until.saturating_add(FIRST_PASS_AFTER);
+    pub fn on_step(&mut self, ReturnId { key, fired }: ReturnId, step: Step, now: Clock) {
+        self.changed = true;
+        match step {
+            Step::Read => {
+                self.lag = now.wall.saturating_sub(fired).min(LONGEST_LAG);
+                self.last_read = Clock { wall: now.wall - self.lag, uptime: now.uptime };
             }
-            None => self.mark.windows.push(Window {
-                upper: name.cloned(),
-                from,
-                until,
-                due,
-                failures: 0,
-                running: false,
-            }),
+            Step::Parked => self.held.add(key, None, fired),
+            Step::Unparked => self.held.remove(key, None, fired),
+            Step::Withheld => self.finish_return(key, fired, now),
+            Step::Queued(upper) => self.held.add(self.key_for(upper, key), Some(upper), fired),
+            Step::Moved(upper) => self.held.remove(self.key_for(upper, key), Some(upper), fired),
+            Step::Left(upper) => {
+                self.held.remove(self.key_for(upper, key), Some(upper), fired);
+                self.finish_return(self.key_for(upper, key), fired, now);
+            }
+            Step::TooLarge(upper) => self.finish_return(self.key_for(upper, key), fired, now),
+            Step::Missed(upper) => self.owe(upper, stored_within(Span { from: fired, until: fired }), now),
         }
+    }
+
+    fn finish_return(&mut self, key: u64, fired: u64, now: Clock) {
+        self.ledger.add(key, fired);
+        if self.ledger.is_full() || now.uptime >= self.next_prune {
+            self.prune(now);
+        }
+    }
+
+    /// Keeps longest what a debt, or a gap that began now, would ask about.
+    fn prune(&mut self, now: Clock) {
+        let read = self.last_read.wall;
+        let owed =
+            (0..self.uppers.len()).flat_map(|upper| self.owed_if_stopped(upper).iter().collect::<Vec<_>>());
+        let mut needed = Spans::default();
+        for Span { from, until } in owed.chain([Span { from: read.saturating_sub(LOOK_BACK), until: read }]) {
+            needed.add(Span { from: from.saturating_sub(WRITE_DELAY), until: until + SECOND });
+        }
+        self.ledger.prune(read.saturating_sub(HORIZON), &needed);
+        self.next_prune = now.uptime + PRUNE_INTERVAL;
+    }
+
+    /// The times that a later run would have to search for this master, apart from the gap.
+    fn owed_if_stopped(&self, upper: usize) -> Spans {
+        let Upper { debt, searching, .. } = &self.uppers[upper];
+        let mut spans = searching.clone().unwrap_or_default();
+        spans.extend(debt.iter().flat_map(|debt| debt.spans.iter()));
+        spans.extend(self.held.times(upper).map(stored_within));
+        spans
+    }
+
+    /// How many stretches of time are still to be searched, for the master that has the most.
+    pub fn open_spans(&self) -> usize {
+        let count = |upper: &Upper| {
+            let all = upper.debt.iter().map(|debt| &debt.spans).chain(&upper.searching);
+            all.map(|spans| spans.iter().len().max(1)).sum()
+        };
+        self.uppers.iter().map(count).max().unwrap_or(0)
+    }
+
+    /// The least span that holds all that is owed.
+    pub fn owed(&self) -> Option<Span> {
+        self.uppers.iter().filter_map(|upper| upper.debt.as_ref()?.spans.hull()).reduce(Span::hull)
+    }
+
+    /// Gives up all that is owed, for want of a job cache.
+    pub fn abandon(&mut self) -> Option<Span> {
+        let owed = self.owed();
+        self.uppers.iter_mut().for_each(|upper| upper.debt = None);
+        self.changed |= owed.is_some() || !std::mem::take(&mut self.absences).is_empty();
+        owed
+    }
+
+    /// The first absence that has not been looked into.
+    pub fn absence(&self) -> Option<Absence> {
+        self.absences.first().copied()
+    }
+
+    /// The part of another daemon's time whose returns must be [passed over](Self::pass_over).
+    pub fn recent_part(carried: Span) -> Span {
+        Span { from: carried.from.max(carried.until.saturating_sub(HORIZON)), ..carried }
+    }
+
+    /// Takes a stored return for finished: another daemon carried it, or it can never be rebuilt.
+    pub fn pass_over(&mut self, stored: &Stored, now: Clock) {
+        self.on_step(stored.id(), Step::Withheld, now);
+    }
+
+    /// Ends the first absence. Nothing is owed for the part of it in which another daemon ran.
+    pub fn end_absence(&mut self, carried: Option<Span>) {
+        self.absences.remove(0);
         self.changed = true;
+        let Some(carried) = carried else { return };
+        for debt in self.uppers.iter_mut().filter_map(|upper| upper.debt.as_mut()) {
+            debt.spans.remove(carried);
+        }
+        let recent = Self::recent_part(carried);
+        if recent != carried {
+            self.ledger.complete_from = self.ledger.complete_from.max(recent.from);
+        }
     }
 
-    /// Forgets what neither a window nor a gap that began now would ask about.
-    fn prune(&mut self) {
-        let Mark { read_until, windows, .. } = &self.mark;
-        self.ledger.retain(|second| {
-            let is_after = |from: u64| second.saturating_add(WRITE_DELAY) >= from;
-            let covers =
-                |window: &Window| is_after(window.from) && second <= window.until.saturating_add(WRITE_DELAY);
-            is_after(read_until.saturating_sub(LOOK_BACK)) || windows.iter().any(covers)
-        });
+    /// Starts a pass that is due for that upper master. Each has one at a time.
+    pub fn begin(&mut self, index: usize, now: Clock) -> Option<Pass> {
+        let upper = &mut self.uppers[index];
+        let debt = upper.debt.take_if(|debt| debt.due <= now.uptime && self.absences.is_empty())?;
+        let pass = debt.begin(index, self.ledger.complete_from, now);
+        upper.searching = Some(debt.spans);
+        Some(pass)
     }
 
-    /// What happened for one upper master has a key of its own. The name gives it, as the order may change.
-    fn key_for(&self, upper: Option<usize>, key: u64) -> u64 {
-        key ^ upper.map_or(0, |upper| xxh3_64(self.uppers[upper].as_bytes()))
+    pub fn is_owed(&mut self, pass: &mut Pass, stored: &Stored, now: Clock) -> bool {
+        let ReturnId { key, fired: at } = stored.id();
+        let keys = [key, key ^ self.uppers[pass.upper].salt];
+        let lag = if now.uptime < self.last_read.uptime + BUSY { self.lag } else { 0 };
+        pass.covers(at, self.ledger.complete_from)
+            && !keys.into_iter().any(|key| self.held.contains(key) || self.ledger.contains(key))
+            && pass.is_overdue(at, lag, now)
+    }
+
+    pub fn finish(&mut self, pass: Pass, read_all: bool, now: Clock) -> Verdict {
+        let upper = &mut self.uppers[pass.upper];
+        let (left, verdict) = pass.finish(read_all, now);
+        match (left, &mut upper.debt) {
+            (Some(left), Some(newer)) => newer.spans.extend(left.spans.iter()),
+            (left, none @ None) => *none = left,
+            (None, Some(_)) => {}
+        }
+        (upper.searching, self.changed) = (None, true);
+        if self.open_spans() == 0 {
+            self.ledger.drop_index();
+        }
+        verdict
+    }
+
+    fn key_for(&self, upper: usize, key: u64) -> u64 {
+        if self.copies_to_all { key ^ self.uppers[upper].salt } else { key }
     }
 }
 
-fn second(time: SystemTime) -> u64 {
-    millisecond(time) / 1000
-}
-
-fn millisecond(time: SystemTime) -> u64 {
-    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+/// When returns are stored that were fired in this time. A file's time comes from a coarser clock, and so can be
+/// just before its event's.
+fn stored_within(fired: Span) -> Span {
+    Span { from: fired.from.saturating_sub(SECOND), until: fired.until + TAIL }
 }

@@ -12,10 +12,20 @@ use crate::salt::time::format_stamp;
 /// What the master adds to a failed state before it stores the run, for the error events that it fires.
 const ERROR_EVENT_KEYS: [&str; 7] = ["jid", "id", "success", "return", "fun", "user", "_stamp"];
 
+/// The keys of a rebuilt return that never come from the job's load.
+const STORED_KEYS: [&str; 8] = ["cmd", "id", "jid", "return", "retcode", "success", "out", "_stamp"];
+
 pub struct Rebuilder {
     cache: JobCache,
-    /// The last job and what its returns share. Its load may list 100,000 minions, so it is read once.
-    last: Option<(Job, Vec<u8>)>,
+    /// The last job and what its load has for its returns. The load may list 100,000 minions, so it is read once.
+    last: Option<(Job, Inherited)>,
+}
+
+/// What a job's load adds to its stored results, as packed maps.
+struct Inherited {
+    shared: Vec<u8>,
+    /// For a job that was never published the load is its first return, so that minion's is known whole.
+    first: Option<(String, Vec<u8>)>,
 }
 
 impl Rebuilder {
@@ -48,12 +58,14 @@ impl Rebuilder {
     }
 
     fn read(&mut self, stored: &Stored) -> io::Result<Option<Vec<u8>>> {
-        if self.last.as_ref().is_none_or(|(job, _)| job.jid != stored.jid) {
+        if self.last.as_ref().is_none_or(|(job, ..)| job.jid != stored.jid) {
             let Some(job) = self.cache.job(&stored.jid)? else { return Ok(None) };
-            let shared = shared_fields(&job.load()?.unwrap_or_default());
-            self.last = Some((job, shared));
+            let load = job.load()?.unwrap_or_default();
+            self.last = Some((job, Inherited { shared: shared_fields(&load), first: first_return(&load) }));
         }
-        let (job, shared) = self.last.as_ref().expect("the job was just read");
+        let (job, Inherited { shared, first }) = self.last.as_ref().expect("the job was just read");
+        let own = first.as_ref().filter(|(minion, _)| minion == stored.minion.as_str());
+        let shared = own.map_or(shared, |(_, fields)| fields);
         let Some(result) = job.result(&stored.minion)? else { return Ok(None) };
         let damaged =
             |cause| io::Error::new(io::ErrorKind::InvalidData, format!("return.p is damaged: {cause}"));
@@ -92,6 +104,18 @@ fn shared_fields(load: &[u8]) -> Vec<u8> {
         }
     }
     shared.finish()
+}
+
+/// The minion whose return stands as the load, and the keys of that return which a stored result lacks. For
+/// `salt-call` they include the `arg` and `tgt` that show why it has no `success`.
+fn first_return(load: &[u8]) -> Option<(String, Vec<u8>)> {
+    let load = Fields::scan(load).ok().filter(|load| load.text("cmd") == Some("_return"))?;
+    let minion = load.get("return").and(load.text("id"))?;
+    let mut rest = MapBuilder::new();
+    for field in load.iter().filter(|field| !STORED_KEYS.iter().any(|key| key.as_bytes() == field.name)) {
+        rest.splice(field.pair);
+    }
+    Some((minion.into(), rest.finish()))
 }
 
 /// The master stores the results of its own runners and wheels beside those of minions, but fires no return for

@@ -3,8 +3,8 @@
 use std::io;
 use std::time::{Duration, SystemTime};
 
-use super::WRITE_DELAY;
-use crate::lower::job_cache::{Job, JobCache, return_key};
+use super::{ReturnId, WRITE_DELAY};
+use crate::lower::job_cache::{Job, JobCache};
 use crate::salt::ids::{Jid, MinionId};
 
 /// A return that is in the cache.
@@ -16,8 +16,8 @@ pub struct Stored {
 }
 
 impl Stored {
-    pub fn key(&self) -> u64 {
-        return_key(self.jid.as_str(), self.minion.as_str())
+    pub fn id(&self) -> ReturnId {
+        ReturnId::new(self.jid.as_str().as_bytes(), self.minion.as_str().as_bytes(), self.at)
     }
 }
 
@@ -28,7 +28,7 @@ impl Scan {
     /// The returns stored at `since` or later.
     pub fn since(cache: &JobCache, since: SystemTime) -> io::Result<Self> {
         // A job's folder changes when a minion's is made, which is before the return is written.
-        let jobs = cache.jobs_since(since - Duration::from_secs(WRITE_DELAY))?;
+        let jobs = cache.jobs_since(since - Duration::from_millis(WRITE_DELAY))?;
         Ok(Self::of(jobs, since))
     }
 

@@ -21,6 +21,7 @@ pub use choice::Choice;
 pub use files::DEFAULT_DIR;
 pub use link::{EncryptionAlgorithm, HashType, Keepalive, LinkSettings, SigningAlgorithm, Transport};
 pub use lower::{BusAddress, LowerSettings};
+pub use paths::file_name_for;
 pub use problem::{Problem, Problems};
 pub use process::{LogLevel, ProcessSettings};
 pub use read::{Flags, load, load_lower, load_with};

@@ -28,6 +28,17 @@ pub fn expand_home(path: &Path) -> PathBuf {
     home.map_or_else(|| path.into(), |home| home.join(parts))
 }
 
+/// A name of the user's as one part of a path, with `%` escapes for all that could mean something there.
+pub fn file_name_for(name: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b".-_:".contains(&byte);
+    let is_dots = name.bytes().all(|byte| byte == b'.');
+    let escaped = |byte: u8| match is_plain(byte) && !is_dots {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    name.bytes().map(escaped).collect()
+}
+
 fn normalize(path: &Path) -> PathBuf {
     let mut normal = PathBuf::new();
     for part in path.components() {

@@ -8,6 +8,8 @@ use super::Syslog;
 pub struct ProcessSettings {
     /// The account to run as. `None` stays with the one that started the relay.
     pub user: Option<String>,
+    /// The minion file's `root_dir`, under which a syndic keeps its own files.
+    pub root_dir: PathBuf,
     pub pidfile: PathBuf,
     pub log_file: PathBuf,
     /// Set when `log_file` is a syslog address and not a file.
@@ -22,6 +24,7 @@ impl ProcessSettings {
     pub fn under(root: &Path) -> Self {
         Self {
             user: None,
+            root_dir: root.into(),
             pidfile: root.join("var/run/salt-syndic.pid"),
             log_file: root.join("var/log/salt/syndic"),
             syslog: None,

@@ -8,6 +8,8 @@ use std::time::Duration;
 pub struct RelaySettings {
     /// Memory for what waits to go up, for each upper master. It decides how long an outage costs nothing.
     pub queue_max_bytes: usize,
+    /// Where the bookmark goes, if not in one of the usual places.
+    pub state_dir: Option<PathBuf>,
     pub spool_dir: Option<PathBuf>,
     pub spool_max_bytes: u64,
     pub admin_listen: Option<SocketAddr>,
@@ -20,6 +22,8 @@ pub struct RelaySettings {
     pub forward_user: bool,
     /// Whether a user with an ACL may pass `ret_kwargs`, `module_executors` and `executor_opts`.
     pub allow_limited_user_options: bool,
+    /// Whether a job without a signature runs although its master has signed before.
+    pub allow_unsigned_jobs: bool,
     /// Whether the events of runners, wheels and salt-cloud cross with their arguments and results.
     pub forward_runner_data: bool,
     /// Tags of the plain events to forward. Empty means all. `*` crosses `/`, as in Salt.
@@ -41,6 +45,7 @@ impl Default for RelaySettings {
     fn default() -> Self {
         Self {
             queue_max_bytes: 256 << 20,
+            state_dir: None,
             spool_dir: None,
             spool_max_bytes: 1 << 30,
             admin_listen: None,
@@ -49,6 +54,7 @@ impl Default for RelaySettings {
             keep_cli_waiting: KeepCliWaiting::default(),
             forward_user: true,
             allow_limited_user_options: false,
+            allow_unsigned_jobs: false,
             forward_runner_data: false,
             events_include: Vec::new(),
             events_exclude: Vec::new(),

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::{LinkSettings, LowerSettings, ProcessSettings, RelaySettings};
+use super::{LinkSettings, LowerSettings, ProcessSettings, RelaySettings, paths};
 
 /// Everything the relay takes from Salt's `master` and `minion` files.
 #[derive(Clone, Debug)]
@@ -30,6 +30,26 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The folders that may hold the relay's bookmark, the best first. The others serve where the first cannot be
+    /// made: without root, or in a container that can write only to its volumes.
+    pub fn state_dirs(&self) -> Vec<PathBuf> {
+        let usual = [
+            Some(self.process.root_dir.join("var/lib")),
+            Some(self.link.pki_dir.clone()),
+            self.relay.spool_dir.clone(),
+        ];
+        let bases = match &self.relay.state_dir {
+            Some(chosen) => vec![chosen.clone()],
+            None => usual.into_iter().flatten().map(|dir| dir.join("syndic-relay")).collect(),
+        };
+        bases.into_iter().map(|base| base.join(paths::file_name_for(&self.id))).collect()
+    }
+
+    /// The `cachedir` that `salt-syndic` would use.
+    pub fn syndic_cachedir(&self) -> PathBuf {
+        paths::under_root(&self.process.root_dir, &self.lower.cachedir)
+    }
+
     /// Defaults for unit tests: the id `relay`, one upper master on loopback, and every path under `root`.
     ///
     /// Both masters are on port 1, where nothing listens, so a test that forgets to set a port reaches no

@@ -3,13 +3,14 @@
 use std::io;
 use std::time::Duration;
 
-use tokio::task::{spawn_blocking, yield_now};
+use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Hub;
 use crate::config::LowerSettings;
 use crate::lower::bus::Bus;
+use crate::process::disk;
 use crate::relay::Source;
 
 /// Short, since whatever a master fires before the relay is back is missed.
@@ -58,7 +59,8 @@ async fn connect(hub: &Hub, lower: &LowerSettings, on_change: impl Fn(bool)) -> 
     let mut last_fault = None;
     loop {
         let cache = hub.cache.clone();
-        let relays = spawn_blocking(move || cache.map(|cache| cache.relays()).unwrap_or_default()).await;
+        let relays =
+            disk::JOB_LOOKUPS.run(move || Ok(cache.map(|cache| cache.relays()).unwrap_or_default())).await;
         match Bus::connect(lower).await {
             Ok(bus) => {
                 tracing::info!("Reading the lower master's event bus at {}", lower.bus);

@@ -10,6 +10,7 @@ use super::{Hub, Role, on_one_thread};
 use crate::config::{OnViolation, Settings};
 use crate::relay::Source;
 use crate::salt::time::Now;
+use crate::state::StateDir;
 use crate::status::{LinkState, Status};
 use crate::upper::Identity;
 
@@ -46,17 +47,16 @@ impl Courier {
         patience: Duration,
         work: impl AsyncFnOnce(&Self) -> Result<T, Stalled>,
     ) -> Result<T, Box<dyn Error>> {
-        let mut settings = settings.clone();
+        let (mut settings, state_dirs) = (settings.clone(), settings.state_dirs());
         (settings.relay.spool_dir, settings.relay.heartbeat_interval) = (None, None);
         if settings.relay.on_violation == OnViolation::Quarantine {
             settings.relay.on_violation = OnViolation::Forward;
         }
         on_one_thread(async {
             let identity = Identity::load(&settings)?;
-            let courier = Self { hub: Hub::new(&settings)?, uppers: settings.uppers.len(), patience };
-            let links = courier
-                .hub
-                .run(&settings, identity, Role::Courier, |relay, _| relay.take_notices().for_each(drop));
+            let hub = Hub::new(&settings, StateDir::latest_jobs(&state_dirs), Role::Courier)?;
+            let courier = Self { hub, uppers: settings.uppers.len(), patience };
+            let links = courier.hub.run(&settings, identity, |relay, _| relay.take_notices().for_each(drop));
             tokio::select! {
                 done = async { courier.connect().await?; work(&courier).await } => Ok(done?),
                 _ = links => Err("the upper master turned the relay away".into()),

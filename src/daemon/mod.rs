@@ -1,8 +1,10 @@
 //! The running relay: its tasks, and its life from the first connection to the end of the drain.
 
+mod alarm;
 mod bus;
 mod courier;
 mod hub;
+mod job_log;
 mod lookups;
 mod memory;
 mod recovery;
@@ -23,12 +25,18 @@ use tokio_util::sync::CancellationToken;
 
 use crate::admin;
 use crate::config::Settings;
-use crate::process::{exit, systemd};
+use crate::process::{disk, exit, systemd};
+use crate::relay::Relay;
 use crate::salt::time::Now;
+use crate::state::StateDir;
 use crate::upper::Identity;
 
-/// Threads for the job cache and for name look-ups.
-const BLOCKING_THREADS: usize = 8;
+/// Threads for reading files, for the four writers and for name look-ups.
+const BLOCKING_THREADS: usize = disk::THREADS + 8;
+
+/// How long the requests that are in flight when the drain ends may take. Without an answer they go again at the
+/// next start, and may repeat.
+const LAST_ANSWERS: Duration = Duration::from_secs(15);
 
 const DRAIN_POLL: Duration = Duration::from_millis(10);
 
@@ -59,9 +67,10 @@ pub fn on_one_thread<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
 async fn serve(settings: &Settings) -> Result<u8, Box<dyn Error>> {
     let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let identity = Identity::load_or_create(settings)?;
-    let hub = Hub::new(settings)?;
+    let state = open_state(settings)?;
+    let hub = Hub::new(settings, state.as_ref().map(StateDir::jobs), Role::Daemon)?;
     serve_admin(settings, hub.clone())?;
-    let recovery = Recovery::start(settings, &hub)?;
+    let recovery = Recovery::start(settings, &hub, state.as_ref().map(StateDir::bookmark))?;
     spawn_local(systemd::feed_watchdog());
     systemd::ready();
 
@@ -79,23 +88,35 @@ async fn serve(settings: &Settings) -> Result<u8, Box<dyn Error>> {
         );
         // A second signal cuts the drain short.
         tokio::select! {
-            _ = timeout(settings.relay.drain_timeout, drained(&hub)) => {}
+            () = drain(&hub, settings.relay.drain_timeout) => {}
             () = either(&mut signals) => {}
         }
     };
     let code = tokio::select! {
         biased;
         () = life => 0,
-        code = hub.run(settings, identity, Role::Daemon, |relay, now| recovery.each_turn(relay, now)) => code,
+        code = hub.run(settings, identity, |relay, now| recovery.each_turn(relay, now)) => code,
         never = memory::trim_when_quiet(&hub) => never,
     };
-    hub.tell(|relay, now| {
-        recovery.each_turn(relay, now);
-        relay.refill_logs();
-    });
-    log_what_is_left(settings, &hub);
+    hub.tell(|relay, _| relay.refill_logs());
+    log_what_is_left(settings, &hub, state.is_some());
     recovery.close().await;
     Ok(code)
+}
+
+/// A folder that the operator chose must work. Without one the relay still runs, as `salt-syndic` would.
+fn open_state(settings: &Settings) -> Result<Option<StateDir>, String> {
+    match StateDir::open(&settings.state_dirs()) {
+        Ok(state) => Ok(Some(state)),
+        Err(faults) if settings.relay.state_dir.is_some() => Err(format!("cannot use state_dir: {faults}")),
+        Err(faults) => {
+            tracing::error!(
+                "No folder can hold the bookmark, so a restart will lose returns; set state_dir under \
+                 syndic_relay. Tried {faults}"
+            );
+            Ok(None)
+        }
+    }
 }
 
 fn serve_admin(settings: &Settings, hub: Rc<Hub>) -> Result<(), String> {
@@ -113,17 +134,27 @@ async fn either([first, second]: &mut [Signal; 2]) {
     }
 }
 
-async fn drained(hub: &Hub) {
-    while !hub.relay().is_drained() {
-        sleep(DRAIN_POLL).await;
-    }
+async fn drain(hub: &Hub, limit: Duration) {
+    let until = async |is_done: fn(&Relay) -> bool| {
+        while !is_done(&hub.relay()) {
+            sleep(DRAIN_POLL).await;
+        }
+    };
+    timeout(limit, until(Relay::is_drained)).await.ok();
+    hub.tell(|relay, _| relay.stop_sending());
+    timeout(LAST_ANSWERS, until(|relay| !relay.awaits_answers())).await.ok();
 }
 
-fn log_what_is_left(settings: &Settings, hub: &Hub) {
+fn log_what_is_left(settings: &Settings, hub: &Hub, has_bookmark: bool) {
     let status = hub.relay().status(Now::read());
-    let fate = match settings.relay.spool_dir {
-        Some(_) => "the spool keeps them for the next start",
-        None => "they are lost, though `syndic-relay replay` can send returns from the lower job cache",
+    let can_rebuild = hub.cache.as_ref().is_ok_and(|cache| cache.holds_returns().is_ok());
+    let fate = match (&settings.relay.spool_dir, can_rebuild) {
+        (Some(_), _) => "the spool keeps them for the next start",
+        (None, true) if has_bookmark => "the events are lost, and the next start rebuilds the returns",
+        (None, true) => {
+            "they are lost, though `syndic-relay replay` can send returns from the lower job cache"
+        }
+        (None, false) => "they are lost",
     };
     for upper in status.uppers.iter().filter(|upper| upper.queue_bytes > 0) {
         let (returns, events) = (upper.returns.queued, upper.events.queued);
@@ -142,4 +173,9 @@ fn log_what_is_left(settings: &Settings, hub: &Hub) {
         tracing::warn!("Stopping with {} jobs not published on the lower master", status.lower.jobs_held);
     }
     tracing::info!("Stopped");
+}
+
+/// Does blocking work away from the relay's thread.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.expect("a panic ends the process, and nothing cancels the work")
 }

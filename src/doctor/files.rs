@@ -1,7 +1,7 @@
 //! The relay's key, and the places that it writes to.
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
@@ -34,6 +34,18 @@ pub fn examine(settings: &Settings, has_switched: bool) -> Vec<Finding> {
                 format!("give it to the relay's user, or change {setting}"),
             ));
         }
+    }
+    let state_dirs = settings.state_dirs();
+    let is_usable = |dir: &PathBuf| writable(dir).is_ok();
+    if !(has_switched && is_missing_or_empty(&state_dirs[0]) || state_dirs.iter().any(is_usable)) {
+        findings.push(Finding::failure(
+            "permissions",
+            format_args!(
+                "no folder can hold the bookmark, so a restart would lose returns; the first choice is {}",
+                state_dirs[0].display()
+            ),
+            "give it to the relay's user, or set state_dir",
+        ));
     }
     let key = link.pki_dir.join("minion.pem");
     if key.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o004 != 0) {

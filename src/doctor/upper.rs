@@ -2,6 +2,7 @@
 
 use super::{Finding, PATIENCE};
 use crate::config::{Settings, UpperMaster};
+use crate::salt::request::{DEMANDS_SIGNATURES, Outcome, Reply};
 use crate::salt::signin::Session;
 use crate::transport::{Endpoint, Pool, Subscription};
 use crate::upper::{Doorway, Identity, LinkError, fingerprint};
@@ -31,7 +32,8 @@ async fn walk(settings: &Settings, master: &UpperMaster, passed: &mut Vec<Findin
         passed.push(Finding::ok("request_port", format_args!("{endpoint} takes connections")));
         return Ok(());
     };
-    let signed_in = Doorway::new(settings, master, identity).sign_in(PATIENCE).await;
+    let doorway = Doorway::new(settings, master, identity);
+    let signed_in = doorway.sign_in(PATIENCE).await;
     if !matches!(signed_in, Err(LinkError::Io(_))) {
         passed.push(Finding::ok("request_port", format_args!("{endpoint} answers over {}", link.transport)));
     }
@@ -62,6 +64,16 @@ async fn walk(settings: &Settings, master: &UpperMaster, passed: &mut Vec<Findin
     let subscribed = Subscription::open(&publisher, link.zmq_filtering, None).await;
     subscribed.map_err(|error| Finding::failure("publish_port", error, cure))?;
     passed.push(Finding::ok("publish_port", format_args!("{publisher} takes subscribers")));
+
+    passed.push(match doorway.probe(&session, PATIENCE).await.map_err(unreachable)? {
+        Reply::Settled(Outcome::Done) => Finding::ok("returns", "the master takes relayed returns"),
+        Reply::Settled(Outcome::Declined) => Finding::failure("returns", DEMANDS_SIGNATURES, ""),
+        _ => Finding::warning(
+            "returns",
+            "the master did not take a request, so it is not known whether it takes returns",
+            "run doctor again; if the master has request_server_ttl, check the clocks",
+        ),
+    });
     Ok(())
 }
 

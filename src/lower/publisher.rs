@@ -7,30 +7,43 @@ use std::time::Duration;
 use nix::unistd::{Uid, User};
 
 use crate::config::Settings;
-use crate::salt::publish::{AUTHENTICATION_ERROR, AUTHORIZATION_ERROR, Publish, Published};
+use crate::process::disk;
+use crate::salt::publish::{AUTHENTICATION_ERROR, AUTHORIZATION_ERROR, Publish, Published, ping_message};
 use crate::transport::{Endpoint, Failure, Pool, max_request_bytes};
 
 pub struct Publisher {
     pool: Pool,
+    keys: KeyFiles,
+    max_bytes: usize,
+    timeout: Duration,
+}
+
+/// The files that hold keys under which the lower master publishes. Every call blocks.
+#[derive(Clone)]
+struct KeyFiles {
     /// The key of the master's own user, the only one under which the master enforces `auth_list`.
     master_key: PathBuf,
     /// The key of the account that the relay runs as.
     own_key: Option<PathBuf>,
-    max_bytes: usize,
-    timeout: Duration,
 }
 
 impl Publisher {
     pub fn new(settings: &Settings) -> Self {
         let lower = &settings.lower;
         let key_file = |user: &str| lower.cachedir.join(format!(".{user}_key"));
+        let own_key = User::from_uid(Uid::effective()).ok().flatten().map(|user| key_file(&user.name));
         Self {
             pool: Pool::new(Endpoint::lower(lower)),
-            master_key: key_file(&lower.user),
-            own_key: User::from_uid(Uid::effective()).ok().flatten().map(|user| key_file(&user.name)),
+            keys: KeyFiles { master_key: key_file(&lower.user), own_key },
             max_bytes: max_request_bytes(lower.transport),
             timeout: settings.relay.request_timeout,
         }
+    }
+
+    /// Whether the master's request port answers. Nothing is published.
+    pub async fn ping(&self) -> bool {
+        let Ok(lease) = self.pool.lease().await else { return false };
+        lease.exchange(ping_message(), self.timeout).await.is_ok()
     }
 
     pub async fn publish(&self, job: &Publish) -> Published {
@@ -45,9 +58,11 @@ impl Publisher {
                 Err(error) => return Published::Unreachable(error.to_string()),
             };
             // A 3006 master makes a new key at each start, so the file is read after connecting, for each job.
-            let key = match self.key(job.restricted) {
-                Ok(key) => key,
-                Err(verdict) => return verdict,
+            let (keys, restricted) = (self.keys.clone(), job.restricted);
+            let key = match disk::PUBLISH_KEY.run(move || Ok(keys.key(restricted))).await {
+                Ok(Ok(key)) => key,
+                Ok(Err(verdict)) => return verdict,
+                Err(error) => return Published::Unreachable(error.to_string()),
             };
             if let Some((_, verdict)) = refused.take_if(|(tried, _)| *tried == key) {
                 return verdict;
@@ -66,6 +81,12 @@ impl Publisher {
 
     /// The key of the master's own user.
     pub fn master_key(&self) -> io::Result<String> {
+        self.keys.master_key()
+    }
+}
+
+impl KeyFiles {
+    fn master_key(&self) -> io::Result<String> {
         let unreadable = |error| format!("cannot read {}: {error}", self.master_key.display());
         read_key(&self.master_key).map_err(|error| io::Error::new(error.kind(), unreadable(error)))
     }
@@ -102,16 +123,12 @@ mod tests {
     fn a_limited_job_goes_only_under_the_key_of_the_masters_user() {
         let root = tempfile::tempdir().unwrap();
         let [master_key, own_key] = ["master", "own"].map(|name| root.path().join(name));
-        let publisher = Publisher {
-            master_key: master_key.clone(),
-            own_key: Some(own_key.clone()),
-            ..Publisher::new(&Settings::for_tests(&root))
-        };
-        assert!(matches!(publisher.key(true), Err(Published::Unreachable(_))));
+        let keys = KeyFiles { master_key: master_key.clone(), own_key: Some(own_key.clone()) };
+        assert!(matches!(keys.key(true), Err(Published::Unreachable(_))));
         std::fs::write(own_key, "own").unwrap();
-        assert_eq!(publisher.key(false).unwrap(), "own");
-        assert!(publisher.key(true).unwrap_err().is_refused_as(AUTHORIZATION_ERROR));
+        assert_eq!(keys.key(false).unwrap(), "own");
+        assert!(keys.key(true).unwrap_err().is_refused_as(AUTHORIZATION_ERROR));
         std::fs::write(master_key, "master").unwrap();
-        assert_eq!([false, true].map(|restricted| publisher.key(restricted).unwrap()), ["master"; 2]);
+        assert_eq!([false, true].map(|restricted| keys.key(restricted).unwrap()), ["master"; 2]);
     }
 }

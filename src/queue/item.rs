@@ -53,6 +53,10 @@ impl Flags {
     pub const TRANSIENT: Self = Self(8);
     /// A return of a job that has no record, for which one of its returns must stand in.
     pub const UNRECORDED: Self = Self(16);
+    /// A return that one upper master has a claim to, so that it never fails over to another.
+    pub const BOUND: Self = Self(32);
+    /// A heartbeat. It is not sent again after a failure, since it would be out of date.
+    pub const PERISHABLE: Self = Self(64);
 
     pub fn when(self, condition: bool) -> Self {
         if condition { self } else { Self::NONE }
@@ -131,9 +135,18 @@ impl Item {
     }
 
     pub fn label(&self) -> Label<'_> {
+        Label {
+            kind: self.kind(),
+            flags: self.flags(),
+            stamp: self.stamp(),
+            jid: self.jid(),
+            name: self.name(),
+        }
+    }
+
+    pub fn stamp(&self) -> SystemTime {
         let micros = self.0[2..].first_chunk().copied().map_or(0, u64::from_le_bytes);
-        let stamp = SystemTime::UNIX_EPOCH + Duration::from_micros(micros);
-        Label { kind: self.kind(), flags: self.flags(), stamp, jid: self.jid(), name: self.name() }
+        SystemTime::UNIX_EPOCH + Duration::from_micros(micros)
     }
 
     pub fn kind(&self) -> Kind {
@@ -163,11 +176,11 @@ impl Item {
         &self.0[self.map_at()..]
     }
 
-    pub(super) fn jid_bytes(&self) -> &[u8] {
+    pub fn jid_bytes(&self) -> &[u8] {
         &self.0[HEADER_BYTES..self.name_at()]
     }
 
-    pub(super) fn name_bytes(&self) -> &[u8] {
+    pub fn name_bytes(&self) -> &[u8] {
         &self.0[self.name_at()..self.map_at()]
     }
 

@@ -14,18 +14,23 @@ pub struct Lane {
 
 pub struct Entry {
     pub item: Item,
-    /// Rises with each entry of a queue.
-    pub seq: u64,
+    /// Rises with each entry of a queue, and stays the same when the entry is postponed.
+    pub id: u64,
     pub received: Instant,
     pub(super) place: Place,
     /// Whether it takes a request to itself, being known or suspected to make one fail.
     pub is_alone: bool,
+    /// How often the master has failed on it, or timed out, with no other item in the request.
+    pub failures: u8,
+    pub was_postponed: bool,
 }
 
 /// Where an entry stands, and the gate that it waits for.
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     pub lane: u16,
+    /// Rises from the head of the lane to its end.
+    pub seq: u64,
     pub after: Option<Gate>,
 }
 
@@ -38,7 +43,15 @@ pub(super) struct Gate {
 impl Lane {
     /// The number and arrival of the oldest entry that is not yet acknowledged.
     pub fn oldest(&self) -> Option<(u64, Instant)> {
-        self.flying.or_else(|| self.waiting.front().map(|entry| (entry.seq, entry.received)))
+        self.flying.or_else(|| self.waiting.front().map(|entry| (entry.place.seq, entry.received)))
+    }
+
+    /// Removes the waiting entries whose items `is_wanted` picks.
+    pub fn extract(&mut self, mut is_wanted: impl FnMut(&Item) -> bool) -> Vec<Entry> {
+        let (wanted, kept): (Vec<_>, Vec<_>) =
+            self.waiting.drain(..).partition(|entry| is_wanted(&entry.item));
+        self.waiting = kept.into();
+        wanted
     }
 
     /// Gives back the memory of a burst.

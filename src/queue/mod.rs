@@ -6,6 +6,9 @@
 //!
 //! The lanes come in several [`Track`]s that are served in turn. A job published during a backlog gets a track
 //! of its own, and so overtakes it.
+//!
+//! An item that the master failed on is postponed: it leaves its lane, so that it holds up no other, and joins
+//! the end of that lane when its time comes.
 
 mod item;
 mod lane;
@@ -13,6 +16,7 @@ mod request;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::hash::BuildHasher;
 use std::time::{Duration, Instant};
 
@@ -30,7 +34,7 @@ pub const BACKLOG_AGE: Duration = Duration::from_secs(1);
 const BACKLOG_ITEMS: usize = 1000;
 
 /// What an entry costs besides its item's bytes: itself, the slack of its lane and the allocator's headers.
-const ENTRY_OVERHEAD: usize = 192;
+const ENTRY_OVERHEAD: usize = 208;
 
 const TRACKS: usize = 4;
 const LIST_LANE: usize = 0;
@@ -42,10 +46,16 @@ pub struct Queue {
     lanes_per_track: usize,
     /// The newest unacknowledged gate of each job, by the hash of its jid.
     gates: HashMap<u64, Gate>,
+    /// By the time of the next try, and the entry's id.
+    postponed: BTreeMap<(Instant, u64), Entry>,
+    /// Where each postponed record stands, by the hash of its jid.
+    postponed_records: HashMap<u64, (Instant, u64)>,
     next_seq: u64,
     last_track: usize,
     bytes: usize,
     max_bytes: usize,
+    /// The part of `max_bytes` that events use which have yet to be routed.
+    lent_bytes: usize,
     overhead: usize,
     returns: u64,
     others: u64,
@@ -64,7 +74,9 @@ impl Track {
 /// How much one request may take.
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
-    pub items: usize,
+    /// With 0 the returns and records stay, and nothing else waits for them.
+    pub returns: usize,
+    pub events: usize,
     /// In units of [`weight`]. The first item is taken whatever it weighs.
     pub bytes: usize,
     pub lanes: usize,
@@ -80,10 +92,13 @@ impl Queue {
             lanes: std::iter::repeat_with(Lane::default).take(TRACKS * lanes_per_track).collect(),
             lanes_per_track,
             gates: HashMap::default(),
+            postponed: BTreeMap::new(),
+            postponed_records: HashMap::default(),
             next_seq: 0,
             last_track: 0,
             bytes: 0,
             max_bytes,
+            lent_bytes: 0,
             overhead: ENTRY_OVERHEAD + overhead,
             returns: 0,
             others: 0,
@@ -99,6 +114,11 @@ impl Queue {
         self.max_bytes
     }
 
+    /// Sets memory aside for events on their way to the queue.
+    pub fn lend(&mut self, bytes: usize) {
+        self.lent_bytes = bytes;
+    }
+
     /// How many returns, and how many other items, are waiting or in flight.
     pub fn counts(&self) -> (u64, u64) {
         (self.returns, self.others)
@@ -109,7 +129,7 @@ impl Queue {
     }
 
     pub fn oldest(&self) -> Option<Instant> {
-        oldest(&self.lanes)
+        self.postponed.values().map(|entry| entry.received).chain(oldest(&self.lanes)).min()
     }
 
     /// The first track that is not behind, or the last if all are.
@@ -124,10 +144,10 @@ impl Queue {
     /// A backlog leaves a sixteenth of the room to the jobs that overtake it.
     pub fn fits(&self, item: &Item, track: Track) -> bool {
         let reserved = if track == Track::MAIN && !self.is_empty() { self.max_bytes / 16 } else { 0 };
-        self.bytes + self.cost(item) + reserved <= self.max_bytes
+        self.bytes + self.lent_bytes + self.cost(item) + reserved <= self.max_bytes
     }
 
-    /// Adds an item that [fits](Self::fits), and gives its number.
+    /// Adds an item that [fits](Self::fits), and gives its [id](Entry::id).
     pub fn push(&mut self, item: Item, track: Track, received: Instant) -> u64 {
         let spread = |text| hash(text) as usize % (self.lanes_per_track - FIRST_RETURN_LANE);
         let lane = match item.kind() {
@@ -136,19 +156,73 @@ impl Queue {
             Kind::List => LIST_LANE,
             Kind::Event | Kind::Verbatim | Kind::Start => EVENT_LANE,
         };
-        let (lane, seq) = ((track.0 * self.lanes_per_track + lane) as u16, self.next_seq);
-        let after = match item.flags().has(Flags::GATE) {
-            true => self.gates.insert(hash(item.jid_bytes()), Gate { lane, seq }),
+        let place = Place { lane: (track.0 * self.lanes_per_track + lane) as u16, seq: 0, after: None };
+        self.bytes += self.cost(&item);
+        *self.count_of(&item) += 1;
+        let (id, is_alone) = (self.next_seq, item.flags().has(Flags::ALONE));
+        self.line_up(Entry { item, id, received, place, is_alone, failures: 0, was_postponed: false });
+        id
+    }
+
+    /// Puts an entry at the end of its lane.
+    fn line_up(&mut self, mut entry: Entry) {
+        let (Entry { item, place, .. }, seq) = (&mut entry, self.next_seq);
+        place.seq = seq;
+        place.after = match item.flags().has(Flags::GATE) {
+            true => self.gates.insert(hash(item.jid_bytes()), Gate { lane: place.lane, seq }),
             false if self.gates.is_empty() => None,
             false => self.gates.get(&hash(item.jid_bytes())).copied(),
         };
         self.next_seq += 1;
-        self.bytes += self.cost(&item);
-        *self.count_of(&item) += 1;
-        let is_alone = item.flags().has(Flags::ALONE);
-        let entry = Entry { item, seq, received, place: Place { lane, after }, is_alone };
-        self.lanes[usize::from(lane)].waiting.push_back(entry);
-        seq
+        self.lanes[usize::from(place.lane)].waiting.push_back(entry);
+    }
+
+    /// Keeps an entry that was alone in its request out of its lane until [`Self::resume_due`] finds it due.
+    pub fn postpone(&mut self, entry: Entry, until: Instant) {
+        self.lanes[usize::from(entry.place.lane)].flying = None;
+        self.open_gate(&entry);
+        if entry.item.kind() == Kind::Record {
+            self.postponed_records.insert(hash(entry.item.jid_bytes()), (until, entry.id));
+        }
+        self.postponed.insert((until, entry.id), entry);
+    }
+
+    pub fn resume_due(&mut self, now: Instant) {
+        while let Some(due) = self.postponed.first_entry().filter(|first| first.key().0 <= now) {
+            let entry = due.remove();
+            if entry.item.kind() == Kind::Record {
+                self.postponed_records.remove(&hash(entry.item.jid_bytes()));
+            }
+            self.line_up(entry);
+        }
+    }
+
+    /// Brings the postponed record of a job forward, ahead of a return that needs it. This try is not counted.
+    pub fn resume_record(&mut self, jid: &str) {
+        if !self.postponed_records.is_empty()
+            && let Some(place) = self.postponed_records.remove(&hash(jid.as_bytes()))
+            && let Some(mut entry) = self.postponed.remove(&place)
+        {
+            entry.failures -= 1;
+            self.line_up(entry);
+        }
+    }
+
+    /// Whether the events of [`Track::EXPRESS`] have a request in flight.
+    pub fn is_express_flying(&self) -> bool {
+        self.lanes[self.express_events()].flying.is_some()
+    }
+
+    /// Removes the waiting items that are [`Flags::PERISHABLE`].
+    pub fn extract_perishable(&mut self) -> Vec<Entry> {
+        let lane = self.express_events();
+        let taken = self.lanes[lane].extract(|item| item.flags().has(Flags::PERISHABLE));
+        taken.iter().for_each(|entry| self.release(entry));
+        taken
+    }
+
+    fn express_events(&self) -> usize {
+        Track::EXPRESS.0 * self.lanes_per_track + EVENT_LANE
     }
 
     /// Whether [`Self::evict_event`] would find one.
@@ -165,34 +239,30 @@ impl Queue {
     }
 
     /// Removes the waiting items that `is_wanted` picks, oldest first.
-    pub fn extract(&mut self, is_wanted: impl Fn(&Item) -> bool) -> Vec<Entry> {
-        let mut taken = Vec::new();
-        for lane in &mut self.lanes {
-            let (wanted, kept): (Vec<_>, Vec<_>) =
-                lane.waiting.drain(..).partition(|entry| is_wanted(&entry.item));
-            lane.waiting = kept.into();
-            taken.extend(wanted);
-        }
-        taken.sort_unstable_by_key(|entry| entry.seq);
+    pub fn extract(&mut self, mut is_wanted: impl FnMut(&Item) -> bool) -> Vec<Entry> {
+        let postponed = self.postponed.extract_if(.., |_, entry| is_wanted(&entry.item));
+        let mut taken: Vec<_> = postponed.map(|(_, entry)| entry).collect();
+        taken.extend(self.lanes.iter_mut().flat_map(|lane| lane.extract(&mut is_wanted)));
+        taken.sort_unstable_by_key(|entry| entry.id);
         taken.iter().for_each(|entry| self.release(entry));
         taken
     }
 
     /// Puts the first waiting return of a job in the place of `gone`, that job's gate, as `promote` remakes
     /// it. Gives whether there was one.
-    pub fn replace_gate(&mut self, gone: &Entry, promote: impl FnOnce(&Item) -> Item) -> bool {
+    pub fn replace_gate(&mut self, gone: &Item, promote: impl FnOnce(&Item) -> Item) -> bool {
         let waiting = self.lanes.iter_mut().flat_map(|lane| &mut lane.waiting);
         let mut followers: Vec<_> = waiting
-            .filter(|entry| entry.item.kind() == Kind::Return && entry.item.jid() == gone.item.jid())
+            .filter(|entry| entry.item.kind() == Kind::Return && entry.item.jid() == gone.jid())
             .collect();
-        followers.sort_unstable_by_key(|entry| entry.seq);
+        followers.sort_unstable_by_key(|entry| entry.place.seq);
         let Some((first, others)) = followers.split_first_mut() else { return false };
         let promoted = promote(&first.item);
         self.bytes = self.bytes - first.item.bytes().len() + promoted.bytes().len();
         first.item = promoted;
-        let gate = Gate { lane: first.place.lane, seq: first.seq };
+        let gate = Gate { lane: first.place.lane, seq: first.place.seq };
         others.iter_mut().for_each(|entry| entry.place.after = Some(gate));
-        self.gates.insert(hash(gone.item.jid_bytes()), gate);
+        self.gates.insert(hash(gone.jid_bytes()), gate);
         true
     }
 
@@ -201,21 +271,25 @@ impl Queue {
         let mut batch = Vec::new();
         let per_track = self.lanes_per_track;
         let mut tracks = (1..=TRACKS).map(|step| (self.last_track + step) % TRACKS);
+        let open_lanes = if limits.returns == 0 { FIRST_RETURN_LANE } else { per_track };
         let first =
-            tracks.find_map(|track| self.readiest(track * per_track..(track + 1) * per_track, limits));
+            tracks.find_map(|track| self.readiest(track * per_track..track * per_track + open_lanes, limits));
         let Some(mut lane) = first else { return batch };
         self.last_track = lane / per_track;
         let return_lanes = self.last_track * per_track + FIRST_RETURN_LANE..(self.last_track + 1) * per_track;
 
-        let (mut items, mut bytes) = (limits.items, 0);
+        let mut items = if return_lanes.contains(&lane) { limits.returns } else { limits.events };
+        let mut bytes = 0;
         for _ in 0..limits.lanes {
-            while let Some(entry) = self.lanes[lane].waiting.front().filter(|entry| self.is_clear(entry)) {
+            while let Some(entry) =
+                self.lanes[lane].waiting.front().filter(|entry| self.is_clear(entry, limits))
+            {
                 items = if entry.is_alone { 1 } else { items };
                 bytes += weight(&entry.item);
                 if !batch.is_empty() && (batch.len() >= items || bytes > limits.bytes) {
                     return batch;
                 }
-                let head = (entry.seq, entry.received);
+                let head = (entry.place.seq, entry.received);
                 self.lanes[lane].flying.get_or_insert(head);
                 batch.extend(self.lanes[lane].waiting.pop_front());
             }
@@ -254,23 +328,27 @@ impl Queue {
     fn readiest(&self, lanes: std::ops::Range<usize>, limits: Limits) -> Option<usize> {
         let heads = lanes.filter(|&lane| self.lanes[lane].flying.is_none());
         let heads = heads.filter_map(|lane| Some((lane, self.lanes[lane].waiting.front()?)));
-        let ready =
-            heads.filter(|(_, entry)| Some(entry.received) >= limits.not_before && self.is_clear(entry));
-        ready.min_by_key(|(_, entry)| entry.seq).map(|(lane, _)| lane)
+        let ready = heads
+            .filter(|(_, entry)| Some(entry.received) >= limits.not_before && self.is_clear(entry, limits));
+        ready.min_by_key(|(_, entry)| entry.place.seq).map(|(lane, _)| lane)
     }
 
-    fn is_clear(&self, entry: &Entry) -> bool {
+    fn is_clear(&self, entry: &Entry, limits: Limits) -> bool {
         let is_passed =
             |gate: Gate| self.lanes[usize::from(gate.lane)].oldest().is_none_or(|(seq, _)| seq > gate.seq);
-        entry.place.after.is_none_or(is_passed)
+        limits.returns == 0 || entry.place.after.is_none_or(is_passed)
     }
 
     fn release(&mut self, entry: &Entry) {
         self.bytes -= self.cost(&entry.item);
         *self.count_of(&entry.item) -= 1;
+        self.open_gate(entry);
+    }
+
+    fn open_gate(&mut self, entry: &Entry) {
         if entry.item.flags().has(Flags::GATE) {
             let job = hash(entry.item.jid_bytes());
-            if self.gates.get(&job).is_some_and(|gate| gate.seq == entry.seq) {
+            if self.gates.get(&job).is_some_and(|gate| gate.seq == entry.place.seq) {
                 self.gates.remove(&job);
             }
         }

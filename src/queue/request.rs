@@ -2,7 +2,7 @@
 
 use foldhash::{HashSet, HashSetExt};
 
-use super::{Entry, Item, Kind};
+use super::{Item, Kind};
 use crate::salt::body::Body;
 use crate::salt::msgpack::{Fields, Pack, Text, array_header, map_header};
 use crate::salt::request::Request;
@@ -13,31 +13,31 @@ pub fn weight(item: &Item, relay_id: &str) -> usize {
     copies * (item.bytes().len() + relay_id.len() + 32)
 }
 
-/// The request for entries that [`Queue::take`](super::Queue::take) gave. With none, it asks for nothing.
-pub fn request(batch: &[Entry], relay_id: &str) -> Request {
-    let mut body = Body::with_room_for(batch.iter().map(|entry| weight(&entry.item, relay_id)));
-    let (command, fields) = match batch.first().map(|entry| entry.item.kind()) {
-        None | Some(Kind::Return | Kind::Record) => ("_syndic_return", returns(batch, relay_id, &mut body)),
+/// The request for the items that [`Queue::take`](super::Queue::take) gave. With none, it is a probe.
+pub fn request(batch: &[&Item], relay_id: &str) -> Request {
+    let mut body = Body::with_room_for(batch.iter().map(|item| weight(item, relay_id)));
+    let (command, fields) = match batch.first().map(|item| item.kind()) {
+        None => return Request::probe(),
+        Some(Kind::Return | Kind::Record) => ("_syndic_return", returns(batch, relay_id, &mut body)),
         Some(Kind::List | Kind::Event | Kind::Verbatim) => {
             ("_minion_event", events(batch, relay_id, &mut body))
         }
-        Some(Kind::Start) => ("_minion_event", start(&batch[0].item, body.end())),
+        Some(Kind::Start) => ("_minion_event", start(batch[0], body.end())),
     };
     Request { command, fields, body }
 }
 
 /// Returns of one job share an entry, which spares the upper master a look at its disk for each. All fields
 /// stay in the items, since an entry's `fun`, `out` or `master_id` would override theirs.
-fn returns(batch: &[Entry], relay_id: &str, body: &mut Body) -> u32 {
+fn returns(batch: &[&Item], relay_id: &str, body: &mut Body) -> u32 {
     let mut minions = HashSet::with_capacity(batch.len());
     let mut groups = Vec::new();
     let mut rest = batch;
     while let Some(first) = rest.first() {
-        let jid = first.item.jid_bytes();
+        let jid = first.jid_bytes();
         minions.clear();
         // A second return of one minion would replace its first in the entry's map.
-        let shared = rest.iter().map(|entry| &entry.item);
-        let shared = shared.take_while(|item| {
+        let shared = rest.iter().take_while(|item| {
             item.kind() == Kind::Return && item.jid_bytes() == jid && minions.insert(item.name_bytes())
         });
         let group;
@@ -48,7 +48,7 @@ fn returns(batch: &[Entry], relay_id: &str, body: &mut Body) -> u32 {
     "load".pack(body.end());
     array_header(groups.len(), body.end());
     for group in groups {
-        let (first, out) = (&group[0].item, body.end());
+        let (first, out) = (group[0], body.end());
         map_header(3 + usize::from(first.kind() == Kind::Record), out);
         ["id", relay_id, "jid", first.jid(), "return"].iter().for_each(|text| text.pack(out));
         if first.kind() == Kind::Record {
@@ -58,7 +58,7 @@ fn returns(batch: &[Entry], relay_id: &str, body: &mut Body) -> u32 {
             continue;
         }
         map_header(group.len(), out);
-        for Entry { item, .. } in group {
+        for item in group {
             Text(item.name_bytes()).pack(body.end());
             body.append(item.bytes(), item.map());
         }
@@ -68,9 +68,9 @@ fn returns(batch: &[Entry], relay_id: &str, body: &mut Body) -> u32 {
 
 /// With a `pretag` the upper master makes the prefixed copies itself, but of every event in the request. So
 /// when some must go without one, the copies of the others are written out.
-fn events(batch: &[Entry], relay_id: &str, body: &mut Body) -> u32 {
+fn events(batch: &[&Item], relay_id: &str, body: &mut Body) -> u32 {
     let pretag = format!("syndic/{relay_id}");
-    let doubled = batch.iter().filter(|entry| entry.item.kind() != Kind::Verbatim).count();
+    let doubled = batch.iter().filter(|item| item.kind() != Kind::Verbatim).count();
     let uses_pretag = doubled == batch.len();
     "events".pack(body.end());
     array_header(batch.len() + if uses_pretag { 0 } else { doubled }, body.end());
@@ -79,7 +79,7 @@ fn events(batch: &[Entry], relay_id: &str, body: &mut Body) -> u32 {
         ["tag", tag, "data"].iter().for_each(|text| text.pack(body.end()));
         body.append(item.bytes(), item.map());
     };
-    for Entry { item, .. } in batch {
+    for item in batch {
         event(item.name(), item);
         if !uses_pretag && item.kind() != Kind::Verbatim {
             event(&format!("{pretag}/{}", item.name()), item);

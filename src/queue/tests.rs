@@ -35,7 +35,10 @@ fn an_emptied_queue_gives_its_memory_back() {
         queue.push(label(Kind::Return).item(b"\x80"), Track::MAIN, Instant::now());
     }
     while !queue.is_empty() {
-        let batch = queue.take(Limits { items: 1000, bytes: usize::MAX, lanes: 1, not_before: None }, |_| 1);
+        let batch = queue.take(
+            Limits { returns: 1000, events: 1000, bytes: usize::MAX, lanes: 1, not_before: None },
+            |_| 1,
+        );
         queue.finish(&batch);
     }
     assert!(queue.lanes.iter().all(|lane| lane.waiting.capacity() <= 1024));

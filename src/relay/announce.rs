@@ -1,12 +1,28 @@
 //! The events in which the relay speaks for itself.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
+use super::route::UpperSet;
 use super::{Relay, annotation};
 use crate::queue::{Flags, Item, Kind, Label, Track};
+use crate::salt::event::Event;
 use crate::salt::msgpack::{Fields, MapBuilder, Nil};
 use crate::salt::time::Now;
 use crate::status::{Counts, LowerStatus, SpoolStatus, Status, UpperStatus};
+
+const HEARTBEAT_EVENT: &str = "heartbeat";
+
+/// The time between heartbeats that a relay below states, if this is one of its heartbeats.
+pub fn heartbeat_interval(event: &Event, inner: &str) -> Option<Duration> {
+    if inner != HEARTBEAT_EVENT || inner == event.tag {
+        return None;
+    }
+    let interval = event.fields.get("interval_seconds")?;
+    let seconds = interval.as_f64().or(interval.as_i64().map(|whole| whole as f64))?;
+    Duration::try_from_secs_f64(seconds.clamp(1.0, 86_400.0)).ok()
+}
 
 /// The part of [`Status`] that the top needs, to see a relay's backlog and losses without reaching it.
 #[derive(Serialize)]
@@ -78,9 +94,9 @@ impl Relay {
         for field in Fields::scan(&packed).iter().flat_map(Fields::iter) {
             data.splice(field.pair);
         }
-        let event = self.own_event("heartbeat", data, Flags::TRANSIENT, now);
+        let event = self.own_event(HEARTBEAT_EVENT, data, Flags::TRANSIENT | Flags::PERISHABLE, now);
         for upper in connected {
-            self.uppers.push(upper, event.clone(), Track::EXPRESS, now.mono);
+            self.uppers.push_heartbeat(UpperSet::only(upper), event.clone(), interval, now.mono);
         }
     }
 

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::jobs::Origin;
+use super::history::{Change, run_key};
+use super::jobs::{Origin, Search};
 use super::publication::Publication;
 use super::tally::{Reason, reasons};
-use super::{Relay, record};
+use super::{Notice, Relay, record};
 use crate::config::OnViolation;
 use crate::queue::{Flags, Track};
 use crate::salt::ids::Jid;
@@ -21,6 +22,9 @@ const MAX_HELD_BYTES: usize = 16 << 20;
 const JOB_OVERHEAD: usize = 512;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// A lower master that takes this long over one job has stalled. Salt's own client waits no longer by default.
+const STALL: Duration = Duration::from_secs(5);
 
 /// In a ring, how long a job waits for the lower bus to show that it began here.
 const RING_PAUSE: Duration = Duration::from_millis(500);
@@ -35,7 +39,7 @@ reasons! {
         NoMatch = "no_match",
         /// By the lower master's ACL or blacklist.
         Refused = "refused",
-        /// Its timeout passed while the lower master was away.
+        /// Its timeout passed while the lower master was away or stalled.
         Expired = "expired",
         Overflow = "overflow",
         /// The lower master's answer was lost.
@@ -47,6 +51,8 @@ reasons! {
         Malformed = "malformed",
         /// It failed verification or was replayed.
         Unverified = "unverified",
+        /// It never reached the relay.
+        Missed = "missed",
     }
 }
 
@@ -55,9 +61,10 @@ pub struct Downlink {
     /// Not yet checked for loops.
     arriving: VecDeque<Arriving>,
     held: VecDeque<Held>,
-    publishing: Option<Held>,
+    /// With the time at which it left.
+    publishing: Option<(Held, Instant)>,
     bytes: usize,
-    /// Whether the last attempt found no lower master.
+    /// Whether the last attempt got no answer from the lower master.
     is_unreachable: bool,
     resume_at: Option<Instant>,
 }
@@ -73,7 +80,7 @@ struct Held {
     jid: Jid,
     fun: String,
     user: String,
-    digest: u64,
+    run: u64,
     deadline: Instant,
     publish: Publish,
 }
@@ -81,6 +88,11 @@ struct Held {
 impl Downlink {
     pub fn count(&self) -> usize {
         self.arriving.len() + self.held.len() + usize::from(self.publishing.is_some())
+    }
+
+    /// Whether the lower master's request port has stopped answering.
+    pub fn is_stalled(&self, now: Instant) -> bool {
+        self.is_unreachable || self.publishing.as_ref().is_some_and(|(_, sent)| now >= *sent + STALL)
     }
 
     /// The upper master whose publication of this job has yet to be checked for loops.
@@ -109,6 +121,38 @@ impl Relay {
         self.uppers.links[upper].jobs.count(JobFate::Unverified);
     }
 
+    /// Counts, logs and announces publications that never reached the relay.
+    pub fn on_missed_jobs(&mut self, upper: usize, count: u64, now: Now) {
+        let link = &mut self.uppers.links[upper];
+        link.jobs.warn_of(
+            JobFate::Missed,
+            count,
+            format_args!(
+                "{count} jobs that {} published never reached the relay, and did not run here",
+                link.name
+            ),
+        );
+        let mut data = MapBuilder::new();
+        data.put("count", count as usize);
+        let event = self.own_event("missed", data, Flags::NONE, now);
+        self.uppers.push(upper, event, Track::EXPRESS, now.mono);
+    }
+
+    /// Takes back a change that an earlier run gave as a [`Notice::History`].
+    pub fn restore_history(&mut self, change: Change) {
+        self.history.apply(change);
+    }
+
+    /// Whether this relay passed the job down, in this run or an earlier one.
+    pub fn has_published(&self, jid: &str) -> bool {
+        self.history.origin(jid).is_some()
+    }
+
+    fn change_history(&mut self, change: Change) {
+        self.history.apply(change);
+        self.uppers.notices.push(Notice::History(change));
+    }
+
     pub(super) fn admit_jobs(&mut self, now: Now) {
         while let Some(Arriving { upper, load, at }) = self.down.arriving.pop_front() {
             let job = Publication::parse(&load);
@@ -135,26 +179,28 @@ impl Relay {
 
     fn admit(&mut self, upper: usize, publication: &Publication, at: Now, now: Now) {
         let Publication { jid, fields } = publication;
-        let (digest, known) = (publication.digest(), self.jobs.get(jid.as_str()));
+        let (run, known) = (run_key(jid.as_str(), publication.digest()), self.jobs.get(jid.as_str()));
         if self.bears_own_master_id(fields) || known.is_some_and(|job| job.origin == Origin::Below) {
             self.uppers.links[upper].jobs.count(JobFate::Looped);
             return self.ring.suspect();
         }
-        if known.is_some_and(|job| job.publications.contains(&digest)) {
+        if self.history.has_run(run) {
             tracing::info!("Job {jid} came again with the same target, and is not run again");
             return self.uppers.links[upper].jobs.count(JobFate::Duplicate);
         }
 
+        let origin = self.history.origin(jid.as_str()).unwrap_or(upper);
+        self.change_history(self.history.admission(run, jid.as_str(), origin));
         let job = self.jobs.get_or_add(jid, now.mono);
         if matches!(job.origin, Origin::Unknown | Origin::Relayed) {
-            job.origin = Origin::Upper(upper);
+            (job.origin, job.search) = (Origin::Upper(origin), Search::Found);
             job.fun = record::function_name(fields);
             job.track = self.uppers.links[upper].queue.clear_track(now.mono);
             let needs_record =
                 self.settings.forward_all_events || self.settings.relay.on_violation == OnViolation::Repair;
             job.record = needs_record.then(|| record::public_part(fields));
         }
-        job.publications.push(digest);
+        job.publications += 1;
         self.jobs.account(jid.as_str());
 
         let target = self.watch_publication(upper, publication, at);
@@ -163,7 +209,7 @@ impl Relay {
             jid: jid.clone(),
             fun: record::function_name(fields),
             user: fields.text("user").unwrap_or_default().to_owned(),
-            digest,
+            run,
             deadline: at.mono + publication.timeout(),
             publish: publication.for_lower_master(
                 &self.uppers.links[upper].name,
@@ -181,6 +227,9 @@ impl Relay {
     /// The next job for the lower master. One goes at a time, which keeps them in order, and none goes while
     /// its returns would not be heard.
     pub fn next_publish(&mut self, now: Now) -> Option<Publish> {
+        if self.down.is_unreachable {
+            self.expire_jobs(now);
+        }
         let down = &mut self.down;
         if down.publishing.is_some()
             || !self.is_bus_connected
@@ -190,13 +239,17 @@ impl Relay {
         }
         let job = down.held.pop_front()?;
         down.bytes -= job.bytes();
-        Some(down.publishing.insert(job).publish.clone())
+        Some(down.publishing.insert((job, now.mono)).0.publish.clone())
     }
 
     pub fn on_published(&mut self, answer: Published, now: Now) {
-        let Some(job) = self.down.publishing.take() else { return };
-        let was_unreachable =
-            std::mem::replace(&mut self.down.is_unreachable, matches!(answer, Published::Unreachable(_)));
+        self.expire_jobs(now);
+        let Some((job, sent)) = self.down.publishing.take() else { return };
+        let is_unanswered = match answer {
+            Published::Unknown(_) => now.mono >= sent + STALL,
+            _ => matches!(answer, Published::Unreachable(_)),
+        };
+        let was_unreachable = std::mem::replace(&mut self.down.is_unreachable, is_unanswered);
         match answer {
             Published::Accepted { .. } => self.uppers.links[job.upper].jobs.count(JobFate::Published),
             Published::NoMatch => self.uppers.links[job.upper].jobs.count(JobFate::NoMatch),
@@ -220,9 +273,19 @@ impl Relay {
         }
     }
 
-    /// A job expires only while the lower master is away. One that waits its turn behind others does not.
+    /// Whether the lower master failed to answer, and no job is left to show that it is back.
+    pub fn wants_lower_ping(&self) -> bool {
+        self.down.is_unreachable && self.down.count() == 0
+    }
+
+    pub fn on_lower_ping_answered(&mut self) {
+        self.down.is_unreachable &= self.down.count() > 0;
+    }
+
+    /// A job expires only while the lower master is away or stalled. One that waits its turn behind others does not.
     pub(super) fn expire_jobs(&mut self, now: Now) {
-        if self.is_bus_connected && !self.down.is_unreachable {
+        let is_lost = !self.is_bus_connected || self.down.is_stalled(now.mono);
+        if !is_lost || self.down.held.iter().all(|job| job.deadline >= now.mono) {
             return;
         }
         let (expired, held): (VecDeque<_>, _) =
@@ -230,20 +293,28 @@ impl Relay {
         self.down.held = held;
         for job in expired {
             self.down.bytes -= job.bytes();
-            self.give_up(job, JobFate::Expired, "the lower master was away for all of its timeout", now);
+            self.give_up(
+                job,
+                JobFate::Expired,
+                "its timeout passed while the lower master did not answer",
+                now,
+            );
         }
     }
 
     /// Says, here and on the upper bus, that a job was not published. It is never tried as another user.
     fn give_up(&mut self, job: Held, fate: JobFate, why: &str, now: Now) {
-        let Held { upper, jid, fun, user, digest, .. } = job;
+        let Held { upper, jid, fun, user, run, .. } = job;
         let link = &mut self.uppers.links[upper];
         link.jobs.warn(
             fate,
             format_args!("Job {jid} ({fun}, by {user}) from {} was not published: {why}", link.name),
         );
-        if let Some(job) = self.jobs.get_mut(jid.as_str()).filter(|_| fate != JobFate::Unconfirmed) {
-            job.publications.retain(|run| *run != digest);
+        if fate != JobFate::Unconfirmed {
+            self.change_history(Change::Withdrawn { run });
+            if let Some(job) = self.jobs.get_mut(jid.as_str()) {
+                job.publications = job.publications.saturating_sub(1);
+            }
         }
         let mut data = MapBuilder::new();
         data.put("jid", jid).put("fun", fun).put("user", user).put("reason", fate.name()).put("message", why);

@@ -3,11 +3,13 @@
 use glob::Pattern;
 
 use super::exposure::{self, Exposure};
-use super::{Arrival, Filtered, Relay, annotation, expect, record, ring};
+use super::lookups::Waiter;
+use super::{Arrival, Filtered, Relay, annotation, announce, expect, record, ring};
 use crate::config::Mode;
 use crate::queue::{Flags, Kind, Label, Track};
 use crate::salt::event::{Event, Tag, split_prefix};
 use crate::salt::msgpack::{self, Fields, MapBuilder, Raw, Value};
+use crate::salt::publish::ORIGIN_KEY;
 use crate::salt::time::Now;
 
 impl Relay {
@@ -22,8 +24,9 @@ impl Relay {
             }
         }
         if let Some(list) = expect::list_in(event)
-            && self.knows_job(list.jid, list.is_announcement, body, arrival, now)
+            && self.knows_job(list.jid, list.is_announcement, Waiter { body, arrival, id: None }, now)
         {
+            self.take_announcement(list.jid, event, now);
             self.expect(list.jid, list.minions.items().filter_map(Value::as_str), now);
         }
     }
@@ -63,9 +66,15 @@ impl Relay {
         } else {
             (Kind::Event, *tag)
         };
-        let flags = Flags::ALONE.when(makes_master_raise(fields));
+        let interval = announce::heartbeat_interval(event, inner);
+        let flags = Flags::ALONE.when(makes_master_raise(fields))
+            | (Flags::TRANSIENT | Flags::PERISHABLE).when(interval.is_some());
         let item = Label { kind, flags, stamp: now.wall, jid: "", name }.splice(fields, keep, added);
-        self.uppers.push_to_each(self.uppers.all().without(passed), item, Track::MAIN, now.mono);
+        let uppers = self.uppers.all().without(passed);
+        match interval {
+            Some(interval) => self.uppers.push_heartbeat(uppers, item, interval, now.mono),
+            None => self.uppers.push_to_each(uppers, item, Track::MAIN, now.mono),
+        }
         Ok(())
     }
 
@@ -121,7 +130,7 @@ fn is_state_error(event: &Event, inner: &str) -> bool {
 fn is_retried_attempt(event: &Event) -> bool {
     let error_name = || event.fields.get("error")?.get("name")?.as_str();
     matches!(Tag::of(event.tag), Tag::Error { .. })
-        && record::kwarg(&event.fields, record::ORIGIN_KEY).is_some()
+        && record::kwarg(&event.fields, ORIGIN_KEY).is_some()
         && error_name() == Some("AuthenticationError")
 }
 

@@ -2,8 +2,8 @@
 //!
 //! Two readers take these lists. The CLI adds the `minions` of any event tagged `syndic/<id>/<jid>`. The job
 //! cache stores the `minions` of any event that also has a `jid`, and before 3008 each list replaces the last.
-//! So the first list serves both, a later one goes to the CLI without a `jid`, and the whole roster follows
-//! for the cache under a tag that the CLI does not watch.
+//! So the first list serves both, a later one gives the CLI the new names without a `jid`, and the whole roster
+//! follows for the cache under a tag that the CLI does not watch.
 //!
 //! The batches of a 3008 CLI share a jid and take each other's events. One that has heard from all that it
 //! expects ends, and reports as lost each minion that it saw in a `new` event of the upper master, even if that
@@ -25,15 +25,21 @@ use crate::salt::time::Now;
 /// The name of the event that holds a whole roster.
 const ROSTER_EVENT: &str = "expected";
 
-/// A roster waits this long for each of its names before it is sent again, so that a growing one costs the
-/// upper master a bounded share of its time.
-const WAIT_PER_NAME: Duration = Duration::from_micros(50);
+/// A roster is sent again once it has not grown for this long for each of its names, so that a large one costs the
+/// upper master a bounded share of its time. One that keeps growing waits no more than [`MOST_WAITS`] times that.
+const WAIT_PER_NAME: Duration = Duration::from_micros(100);
+const MOST_WAITS: u32 = 10;
 
 /// A batch lives at least as long as its master's `syndic_wait`, which is 5 s by default.
 const SHORTEST_BATCH: Duration = Duration::from_secs(6);
 
-/// The jobs whose roster in an upper job cache is out of date, and when to send each.
-pub type StaleRosters = BTreeMap<Jid, Instant>;
+/// The jobs whose roster in an upper job cache is out of date.
+pub type StaleRosters = BTreeMap<Jid, Stale>;
+
+pub struct Stale {
+    since: Instant,
+    due: Instant,
+}
 
 /// The minions that an event names for a job.
 pub struct List<'a> {
@@ -80,24 +86,31 @@ impl Relay {
     pub(super) fn expect<'a>(&mut self, jid: &str, minions: impl Iterator<Item = &'a str>, now: Now) {
         let limit = self.jobs.roster_limit();
         let Some(job) = self.jobs.get_mut(jid) else { return };
-        let (mut has_grown, mut untracked) = (false, Vec::new());
+        let mut news = Vec::new();
+        let mut is_too_long = false;
         for minion in
             minions.filter(|minion| MinionId::is_valid(minion) && !self.below.is_only_a_relay(minion))
         {
-            if job.roster.bytes() < limit {
-                has_grown |= job.roster.add(minion);
-            } else if !job.roster.contains(minion) {
-                untracked.push(minion);
+            let is_full = job.roster.bytes() >= limit;
+            let is_new = if is_full { !job.roster.contains(minion) } else { job.roster.add(minion) };
+            if is_new {
+                news.push(minion);
+                is_too_long |= is_full;
             }
         }
         let mut is_stale = false;
-        for upper in self.uppers.route(job, None).iter().filter(|_| has_grown || !untracked.is_empty()) {
+        for upper in self.uppers.route(job, None).iter().filter(|_| !news.is_empty()) {
             let was_listed = job.listed.has(upper);
             self.uppers.introduce(upper, job, now);
-            if was_listed || !untracked.is_empty() {
-                let relay = job.has_overlap.then_some(self.settings.id.as_str());
-                let awaited: Vec<_> =
-                    job.roster.silent().chain(untracked.iter().copied()).chain(relay).collect();
+            if was_listed || is_too_long {
+                let awaited: Vec<_> = match job.has_overlap {
+                    // Each batch listens from its own start, so it has missed the earlier lists.
+                    true => {
+                        let untracked = news.iter().copied().filter(|minion| !job.roster.contains(minion));
+                        job.roster.silent().chain(untracked).chain([self.settings.id.as_str()]).collect()
+                    }
+                    false => news.clone(),
+                };
                 let list =
                     gate(Kind::List, job, now).item(&MapBuilder::new().put("minions", awaited).finish());
                 self.uppers.push(upper, list, job.track, now.mono);
@@ -128,7 +141,7 @@ impl Relay {
     pub(super) fn announced_minions(&mut self, event: &Event, inner: &str, now: Now) -> Option<Vec<u8>> {
         let Tag::New { jid } = Tag::of(inner) else { return None };
         // It names only part of the roster, yet it will replace the list in the upper job cache.
-        if self.jobs.get(jid).is_some_and(|job| inner != event.tag || job.publications.len() > 1) {
+        if self.jobs.get(jid).is_some_and(|job| inner != event.tag || job.publications > 1) {
             self.mark_stale(jid, now);
         }
         let named = event.fields.get("minions").filter(|minions| minions.kind() == msgpack::Kind::Array)?;
@@ -148,18 +161,20 @@ impl Relay {
         let Some(job) = self.jobs.get_mut(jid) else { return false };
         let previous = std::mem::replace(&mut job.last_published, at.mono);
         let is_beside = job.roster.silent_count() > 0 || at.mono < previous + SHORTEST_BATCH;
-        job.has_overlap = job.publications.len() > 1 && is_beside;
+        job.has_overlap = job.publications > 1 && is_beside;
         job.has_overlap
     }
 
     fn mark_stale(&mut self, jid: &str, now: Now) {
-        if let Some(job) = self.jobs.get(jid).filter(|_| !self.stale_rosters.contains_key(jid)) {
-            self.stale_rosters.insert(job.jid.clone(), now.mono + WAIT_PER_NAME * job.roster.len() as u32);
-        }
+        let Some(job) = self.jobs.get(jid) else { return };
+        let wait = WAIT_PER_NAME * job.roster.len() as u32;
+        let since = self.stale_rosters.get(jid).map_or(now.mono, |stale| stale.since);
+        let due = (now.mono + wait).min(since + wait * MOST_WAITS);
+        self.stale_rosters.insert(job.jid.clone(), Stale { since, due });
     }
 
     pub(super) fn send_stale_rosters(&mut self, now: Now) {
-        let due: Vec<_> = self.stale_rosters.extract_if(.., |_, due| *due <= now.mono).collect();
+        let due: Vec<_> = self.stale_rosters.extract_if(.., |_, stale| stale.due <= now.mono).collect();
         for job in due.iter().filter_map(|(jid, _)| self.jobs.get(jid.as_str())) {
             let mut data = MapBuilder::new();
             data.put("jid", &job.jid).put("minions", job.roster.names().collect::<Vec<_>>());

@@ -35,6 +35,7 @@ const JOB_OVERHEAD: usize = 256;
 pub struct Job {
     pub jid: Jid,
     pub origin: Origin,
+    pub search: Search,
     /// The function's name, for people. Several are joined with commas.
     pub fun: String,
     /// What an upper master that did not publish the job is told of it: a packed map without credentials.
@@ -48,8 +49,8 @@ pub struct Job {
     /// The upper masters that have been sent the roster.
     pub listed: UpperSet,
     pub roster: Roster,
-    /// A digest of each publication that was run under this jid.
-    pub publications: Vec<u64>,
+    /// How many publications were run under this jid.
+    pub publications: u32,
     pub last_published: Instant,
     /// Whether its latest publication is a batch that a 3008 CLI runs beside an earlier one.
     pub has_overlap: bool,
@@ -72,11 +73,24 @@ pub enum Origin {
     Unknown,
 }
 
+/// How the search for the job's publication has ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Search {
+    Found,
+    /// The lower master has none: the job was scheduled, or its record is gone.
+    Unpublished,
+    /// The lower job cache has yet to answer. The job's first event from `again_at` on asks again.
+    Open {
+        again_at: Instant,
+    },
+}
+
 impl Job {
     pub fn new(jid: Jid, now: Instant) -> Self {
         Self {
             jid,
             origin: Origin::Unknown,
+            search: Search::Open { again_at: now },
             fun: String::new(),
             record: None,
             began: now,
@@ -85,7 +99,7 @@ impl Job {
             recorded: UpperSet::NONE,
             listed: UpperSet::NONE,
             roster: Roster::default(),
-            publications: Vec::new(),
+            publications: 0,
             last_published: now,
             has_overlap: false,
             answered: 0,
@@ -102,8 +116,7 @@ impl Job {
 
     fn bytes(&self) -> usize {
         let record = self.record.as_ref().map_or(0, |record| record.len());
-        let lists = self.roster.bytes() + self.publications.capacity() * size_of::<u64>();
-        JOB_OVERHEAD + size_of::<Self>() + self.fun.len() + record + lists
+        JOB_OVERHEAD + size_of::<Self>() + self.fun.len() + record + self.roster.bytes()
     }
 }
 

@@ -127,7 +127,7 @@ impl Relay {
         while self.keep_waiting.watched.first().is_some_and(|(due, ..)| *due <= now.mono) {
             let Some((_, jid, upper)) = self.keep_waiting.watched.pop_first() else { break };
             // A jid that comes again is a 3008 batch's, and that CLI gives up by its own clock whatever it is told.
-            let is_batch = self.jobs.get(jid.as_str()).is_some_and(|job| job.publications.len() > 1);
+            let is_batch = self.jobs.get(jid.as_str()).is_some_and(|job| job.publications > 1);
             if !is_batch && self.is_needed(&jid, upper) && self.keep_waiting.joined.len() < MAX_WATCHED {
                 self.join(jid.as_str(), upper, now);
                 self.keep_waiting

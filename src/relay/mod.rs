@@ -11,11 +11,11 @@ mod down;
 mod events;
 mod expect;
 mod exposure;
+mod history;
 mod jobs;
 mod keep_waiting;
 mod lookups;
 mod notice;
-mod pace;
 mod publication;
 mod record;
 mod report;
@@ -34,10 +34,11 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+pub use history::{Change, REMEMBERED_JOBS};
 pub use notice::Notice;
 pub use route::MAX_UPPERS;
 use tally::{Tally, reasons};
-pub use waiting::Lookup;
+pub use waiting::{Lookup, Unanswered};
 
 use crate::config::Settings;
 use crate::queue::Item;
@@ -59,12 +60,13 @@ const BEHIND: u64 = 500;
 pub struct Relay {
     /// The state of the spool, for [`Relay::status`]. Whoever keeps the spool sets it.
     pub spool: Option<SpoolStatus>,
-    /// How many windows catch-up has open, likewise.
+    /// How many stretches of time catch-up has yet to search, likewise.
     pub catching_up: u64,
     settings: Settings,
     uppers: route::Uppers,
     down: down::Downlink,
     jobs: jobs::JobTable,
+    history: history::History,
     waiting: waiting::Waiting,
     below: below::RelaysBelow,
     ring: ring::Ring,
@@ -74,6 +76,7 @@ pub struct Relay {
     filtered: Tally<Filtered>,
     skipped: Tally<Skipped>,
     is_bus_connected: bool,
+    has_stopped_sending: bool,
     bus_gaps: u64,
     events_read: u64,
     repaired: u64,
@@ -96,6 +99,8 @@ reasons! {
         RetriedPublish = "retried_publish",
         /// An order for the lower master's reactor, with that master's key in it.
         ReactorOrder = "reactor_order",
+        /// A later heartbeat of the same relay took its place, or it waited until it was out of date.
+        StaleHeartbeat = "stale_heartbeat",
         Looped = "looped",
         /// It was rebuilt for one upper master, and belongs to another.
         OtherMaster = "other_master",
@@ -115,6 +120,8 @@ reasons! {
         Mismatch = "id_mismatch",
         NoReturn = "no_return",
         Quarantined = "quarantined",
+        /// Only the job cache knew its upper master, and too many events waited for that.
+        NoRoom = "waiting_room_full",
     }
 }
 
@@ -131,7 +138,7 @@ struct Arrival {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     Bus,
-    /// Rebuilt from the lower job cache, for one upper master or for whichever it belongs to.
+    /// Rebuilt from the lower job cache. With `only_upper`, it is left out if another master has a claim to it.
     JobCache {
         only_upper: Option<usize>,
     },
@@ -159,6 +166,7 @@ impl Relay {
             uppers: route::Uppers::new(settings, request_bytes, seed, now.mono),
             down: Default::default(),
             jobs: jobs::JobTable::new(settings.relay.job_table_max_bytes),
+            history: history::History::new(&settings.uppers),
             waiting: Default::default(),
             below: Default::default(),
             ring: ring::Ring::new(seed),
@@ -168,6 +176,7 @@ impl Relay {
             filtered: Tally::default(),
             skipped: Tally::default(),
             is_bus_connected: false,
+            has_stopped_sending: false,
             bus_gaps: 0,
             events_read: 0,
             repaired: 0,
@@ -239,15 +248,25 @@ impl Relay {
 
     /// A request to send to this upper master, and the ticket for [`Self::on_outcome`].
     pub fn next_request(&mut self, upper: usize, now: Now) -> Option<(u64, Request)> {
-        self.uppers.links[upper].next_request(now.mono)
+        if self.has_stopped_sending {
+            return None;
+        }
+        let record_for = |ret: &Item| route::record_for(upper, ret, self.jobs.get(ret.jid())?, now);
+        self.uppers.links[upper].next_request(now.mono, record_for, &mut self.uppers.notices)
     }
 
     pub fn on_outcome(&mut self, upper: usize, ticket: u64, outcome: Outcome, now: Now) {
-        if let Some(entry) =
-            self.uppers.links[upper].on_outcome(ticket, outcome, now.mono, &mut self.uppers.notices)
-        {
-            self.uppers.on_undelivered(upper, &entry, &mut self.jobs);
-        }
+        self.uppers.on_outcome(upper, ticket, outcome, &mut self.jobs, now);
+    }
+
+    /// From now on no request goes up, so that those in flight are the last.
+    pub fn stop_sending(&mut self) {
+        self.has_stopped_sending = true;
+    }
+
+    /// Whether requests are in flight whose items would be sent again if the relay stopped now.
+    pub fn awaits_answers(&self) -> bool {
+        self.uppers.links.iter().any(uplink::Uplink::awaits_answers)
     }
 
     /// Queues the payload of an earlier [`Notice::Queued`] again, and gives its new number. It gives none for a
@@ -291,7 +310,12 @@ impl Relay {
         self.expire_jobs(now);
         self.send_stale_rosters(now);
         self.keep_clis_waiting(now);
-        self.uppers.fail_over(&mut self.jobs, now);
+        for jid in self.uppers.fail_over(&mut self.jobs, now) {
+            self.waiting.ask(Lookup::Record { jid, is_announced: false, decides_route: true });
+        }
+        for link in &mut self.uppers.links {
+            self.filtered.add(Filtered::StaleHeartbeat, link.heartbeats.take_stale_count());
+        }
         self.send_heartbeat(now);
         self.send_probes(now);
         if now.mono >= self.next_log_refill {

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::record::ORIGIN_KEY;
 use crate::config::Settings;
 use crate::salt::ids::Jid;
 use crate::salt::msgpack::{Fields, MapBuilder, Raw, Value};
-use crate::salt::publish::Publish;
+use crate::salt::publish::{ORIGIN_KEY, Publish};
 
 /// Keys that a publication has at its top level and that a master takes among the `kwargs`.
 const OPTIONS: [&str; 7] = ["metadata", "delimiter", "ret_config", "start_event", "master_id", "id", "user"];

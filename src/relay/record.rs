@@ -1,13 +1,11 @@
 //! Job loads: which can be trusted, where they came from, and the part of one that may go up.
 
-use super::jobs::{Job, Origin};
+use super::jobs::{Job, Origin, Search};
+use super::route::UpperSet;
 use crate::config::UpperMaster;
 use crate::lower::job_cache::is_own_publication;
 use crate::salt::msgpack::{Fields, MapBuilder, Value};
-
-/// The key in a publish's `kwargs` that names the upper master. The lower master stores it with the job, which
-/// is how a route outlives the relay.
-pub const ORIGIN_KEY: &str = "_relay_origin";
+use crate::salt::publish::ORIGIN_KEY;
 
 /// All of a load that may leave the lower master. The rest can hold a password, a token or the master's key.
 const PUBLIC_KEYS: [&str; 8] = ["jid", "fun", "arg", "tgt", "tgt_type", "user", "ret", "metadata"];
@@ -35,7 +33,7 @@ pub fn apply(load: &Fields, is_announced: bool, uppers: &[UpperMaster], job: &mu
     if !is_published {
         return;
     }
-    job.fun = function_name(load);
+    (job.fun, job.search) = (function_name(load), Search::Found);
     job.origin = match kwarg(load, ORIGIN_KEY) {
         Some(name) => match uppers.iter().position(|upper| name.as_str() == Some(&upper.name)) {
             Some(upper) => Origin::Upper(upper),
@@ -47,6 +45,8 @@ pub fn apply(load: &Fields, is_announced: bool, uppers: &[UpperMaster], job: &mu
         None => Origin::Relayed,
     };
     job.record = Some(public_part(load));
+    // A return may have stood in for it so far.
+    job.recorded = UpperSet::NONE;
 }
 
 /// The `arg` of a record.

@@ -26,6 +26,7 @@ impl Relay {
             uptime_seconds: (now.mono - self.started).as_secs_f64(),
             lower: LowerStatus {
                 connected: self.is_bus_connected,
+                stalled: self.down.is_stalled(now.mono),
                 gaps: self.bus_gaps,
                 catching_up: self.catching_up,
                 read: self.events_read,

@@ -1,12 +1,15 @@
 //! A return's way from the lower bus into the queues.
 
+use std::time::SystemTime;
+
 use super::annotation::{self, Marks};
 use super::jobs::{Job, Origin};
+use super::lookups::Waiter;
 use super::route::UpperSet;
 use super::{Arrival, Filtered, Notice, Relay, Skipped, Source, Wholeness, record};
+use crate::catch_up::{ReturnId, Step};
 use crate::config::{Mode, OnViolation};
 use crate::contract::{self, Cause, Violation};
-use crate::lower::job_cache::return_key;
 use crate::queue::{Flags, Item, Kind, Label};
 use crate::salt::ids::{Jid, MinionId};
 use crate::salt::msgpack::{self, Fields, MapBuilder, Raw, Value};
@@ -19,6 +22,14 @@ pub struct Return<'a> {
     pub fields: &'a Fields<'a>,
     pub body: &'a [u8],
     pub arrival: Arrival,
+}
+
+#[derive(PartialEq, Eq)]
+enum Fate {
+    /// It is for an upper master, whose queue answers for it from here on.
+    Routed,
+    /// It stays below on purpose, so catch-up must not send it either.
+    Withheld,
 }
 
 impl Relay {
@@ -36,41 +47,43 @@ impl Relay {
                 .skipped
                 .warn(reason, format_args!("Set aside a return of {minion} for job {jid}: {why}"));
         }
-        if !self.knows_job(jid, false, body, arrival, now) {
+        let stamp =
+            fields.get("_stamp").and_then(|stamp| parse_stamp(stamp.as_bytes()?)).unwrap_or(arrival.at.wall);
+        let id = ReturnId::new(jid.as_bytes(), minion.as_bytes(), stamp);
+        if arrival.source == Source::Bus && !arrival.is_resumed {
+            self.uppers.notices.push(Notice::Return(id, Step::Read));
+        }
+        let waiter = Waiter { body, arrival, id: Some(id) };
+        if !self.knows_job(jid, false, waiter, now) {
             return;
         }
         let may_be_restored = arrival.wholeness == Wholeness::AsRead
             && violations.iter().any(|violation| violation.cause == Cause::Trimmed);
         if (may_be_restored || self.waiting.awaits_result(jid, minion))
-            && self.awaits_result((jid, minion), body, arrival, now)
+            && self.awaits_result((jid, minion), waiter, now)
         {
             return;
         }
-        self.settle(ret, &violations, now);
+        if self.settle(ret, &violations, stamp, now) == Fate::Withheld {
+            self.uppers.notices.push(Notice::Return(id, Step::Withheld));
+        }
     }
 
-    fn settle(&mut self, ret: &Return, violations: &[Violation], now: Now) {
+    fn settle(&mut self, ret: &Return, violations: &[Violation], stamp: SystemTime, now: Now) -> Fate {
         let Return { jid, minion, fields, arrival, .. } = *ret;
-        let stamp =
-            fields.get("_stamp").and_then(|stamp| parse_stamp(stamp.as_bytes()?)).unwrap_or(arrival.at.wall);
         let (rebuilt, only_upper) = match arrival.source {
-            Source::Bus => (false, None),
             Source::JobCache { only_upper } => (true, only_upper),
-            Source::Operator => (false, None),
+            Source::Bus | Source::Operator => (false, None),
         };
-        self.uppers.notices.push(Notice::Settled {
-            key: return_key(jid, minion),
-            stamp,
-            rebuilt,
-            only_upper,
-        });
         self.restored += u64::from(arrival.wholeness == Wholeness::Restored);
 
         let Some(passed) = self.pass_ring(fields, false) else {
-            return self.filtered.count(Filtered::Looped);
+            self.filtered.count(Filtered::Looped);
+            return Fate::Withheld;
         };
         if self.settings.mode == Mode::Cluster && self.bears_own_master_id(fields) {
-            return self.filtered.count(Filtered::ClusterMode);
+            self.filtered.count(Filtered::ClusterMode);
+            return Fate::Withheld;
         }
         self.note_answer(ret, now);
 
@@ -80,19 +93,21 @@ impl Relay {
             false => OnViolation::Forward,
         };
         let relay_id = self.annotates().then_some(self.settings.id.as_str());
-        let Some(job) = self.jobs.get_mut(jid) else { return };
-        let named = only_upper
-            .or_else(|| self.uppers.named_by(fields).filter(|_| !matches!(job.origin, Origin::Upper(_))));
+        let Some(job) = self.jobs.get_mut(jid) else { return Fate::Routed };
+        let named = self.uppers.named_by(fields);
+        let is_bound = matches!(job.origin, Origin::Upper(_)) || named.is_some();
         let mut route = self.uppers.route(job, named).without(passed);
-        if let Some(upper) = only_upper {
-            route = if route.has(upper) { UpperSet::only(upper) } else { UpperSet::NONE };
-        }
         if route == UpperSet::NONE {
-            return self.filtered.count(if only_upper.is_some() {
-                Filtered::OtherMaster
-            } else {
-                Filtered::Looped
-            });
+            self.filtered.count(Filtered::Looped);
+            return Fate::Withheld;
+        }
+        // A return that any one master may have goes to its job's home, whichever master it was rebuilt for.
+        if let Some(upper) = only_upper.filter(|_| is_bound || !self.uppers.has_choice()) {
+            if !route.has(upper) {
+                self.filtered.count(Filtered::OtherMaster);
+                return Fate::Routed;
+            }
+            route = UpperSet::only(upper);
         }
 
         let action = if policy == OnViolation::Quarantine {
@@ -110,6 +125,7 @@ impl Relay {
             };
             let flags = Flags::REBUILT.when(rebuilt)
                 | Flags::UNRECORDED.when(job.origin == Origin::Unknown)
+                | Flags::BOUND.when(is_bound)
                 | Flags::ALONE.when(makes_master_raise(fields));
             let item = item(
                 ret,
@@ -123,6 +139,7 @@ impl Relay {
             if filled.is_empty() { "forwarded" } else { "repaired" }
         };
         self.report_violations(ret, violations, action, route, now);
+        if policy == OnViolation::Quarantine { Fate::Withheld } else { Fate::Routed }
     }
 
     pub(super) fn bears_own_master_id(&self, fields: &Fields) -> bool {

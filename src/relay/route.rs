@@ -1,14 +1,16 @@
 //! Which upper masters get what, and what each must be told of a job before its returns.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::Notice;
-use super::jobs::{Job, JobTable, Origin};
+use super::jobs::{Job, JobTable, Origin, Search};
 use super::uplink::Uplink;
 use crate::config::{Failover, Settings};
-use crate::queue::{Entry, Flags, Item, Kind, Label, Track};
+use crate::queue::{Flags, Item, Kind, Label, Track};
 use crate::salt::ids::Jid;
 use crate::salt::msgpack::{Fields, MapBuilder};
+use crate::salt::request::Outcome;
 use crate::salt::time::Now;
 
 /// The most upper masters that one relay serves.
@@ -16,6 +18,9 @@ pub const MAX_UPPERS: usize = u64::BITS as usize;
 
 /// How long an upper master may be down before the returns that are not its own go to another.
 const FAILOVER_AFTER: Duration = Duration::from_secs(5);
+
+/// The most jobs that one search of a queue asks the lower job cache about.
+const LOOKUPS_PER_SWEEP: usize = 1000;
 
 /// Upper masters, by index.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,6 +41,10 @@ impl UpperSet {
         self.0 |= 1 << upper;
     }
 
+    pub fn remove(&mut self, upper: usize) {
+        self.0 &= !(1 << upper);
+    }
+
     pub fn without(self, others: Self) -> Self {
         Self(self.0 & !others.0)
     }
@@ -50,7 +59,8 @@ pub struct Uppers {
     pub notices: Vec<Notice>,
     failover: Failover,
     copies_to_all: bool,
-    /// Those that are down and whose queue has been searched for returns that can go elsewhere.
+    /// Those that are down and whose queue has been searched for returns that can go elsewhere, with nothing
+    /// put back into it since.
     swept: UpperSet,
     random: fastrand::Rng,
 }
@@ -73,7 +83,12 @@ impl Uppers {
         UpperSet(u64::MAX >> (MAX_UPPERS - self.links.len()))
     }
 
-    /// Where a job's returns and lists go. `named` is the upper master that the return or the operator names,
+    /// Whether a return can go to the wrong master.
+    pub fn has_choice(&self) -> bool {
+        self.links.len() > 1 && !self.copies_to_all
+    }
+
+    /// Where a job's returns and lists go. `named` is the upper master that the return names,
     /// which never outranks the one that published the job.
     pub fn route(&mut self, job: &mut Job, named: Option<usize>) -> UpperSet {
         match job.origin {
@@ -91,10 +106,10 @@ impl Uppers {
 
     /// A job that belongs to no upper master stays with one for as long as that one is up.
     fn home(&mut self, job: &mut Job) -> usize {
-        if let Some(home) = job.home.filter(|&home| self.links[home].is_connected()) {
+        if let Some(home) = job.home.filter(|&home| self.links[home].takes_returns()) {
             return home;
         }
-        let mut connected = (0..self.links.len()).filter(|&upper| self.links[upper].is_connected());
+        let mut connected = (0..self.links.len()).filter(|&upper| self.links[upper].takes_returns());
         let chosen = match self.failover {
             Failover::Ordered => connected.next(),
             Failover::Random => self.random.choice(connected.collect::<Vec<_>>()),
@@ -113,11 +128,18 @@ impl Uppers {
         }
     }
 
+    pub fn push_heartbeat(&mut self, uppers: UpperSet, item: Item, interval: Duration, now: Instant) {
+        for (upper, item) in copies(uppers, item) {
+            self.links[upper].push_heartbeat(item, interval, now, &mut self.notices);
+        }
+    }
+
     /// Sends an upper master the job's record and roster, unless it has them.
     pub fn introduce(&mut self, upper: usize, job: &mut Job, now: Now) {
         if job.origin == Origin::Upper(upper) || !job.is_stored() {
             job.recorded.add(upper);
         }
+        self.links[upper].queue.resume_record(job.jid.as_str());
         if let Some(record) = job.record.as_ref().filter(|_| !job.recorded.has(upper)) {
             let item = gate(Kind::Record, job, now).item(record);
             if self.push(upper, item, job.track, now.mono) {
@@ -156,22 +178,42 @@ impl Uppers {
         let job = jobs.get_or_add(&jid, now.mono);
         let item =
             if job.recorded.has(upper) || !job.is_stored() { item } else { standing_in_for_record(&item) };
-        let seq = link.admit(item, Track::MAIN, now.mono, &mut self.notices);
-        if seq.is_some() {
+        let id = link.admit(item, Track::MAIN, now.mono, &mut self.notices);
+        if id.is_some() {
             job.recorded.add(upper);
         }
         jobs.account(jid.as_str());
-        seq
+        id
     }
 
-    /// If a return that will never arrive stood in for its job's record, another must.
-    pub fn on_undelivered(&mut self, upper: usize, entry: &Entry, jobs: &mut JobTable) {
-        if entry.item.kind() == Kind::Return
-            && entry.item.flags().has(Flags::GATE)
-            && !self.links[upper].queue.replace_gate(entry, standing_in_for_record)
-            && let Some(job) = jobs.get_mut(entry.item.jid())
+    pub fn on_outcome(&mut self, upper: usize, ticket: u64, outcome: Outcome, jobs: &mut JobTable, now: Now) {
+        let link = &mut self.links[upper];
+        let (took_returns, is_undecodable) = (link.takes_returns(), outcome == Outcome::Undecodable);
+        let missing = link.on_outcome(ticket, outcome, now.mono, &mut self.notices);
+        if link.takes_returns() != took_returns {
+            self.on_link_change();
+        }
+        self.swept.remove(upper);
+        let Some(item) = missing else { return };
+        if let Some(job) = jobs.get_mut(item.jid()).filter(|_| item.kind() == Kind::Record && is_undecodable)
         {
-            job.recorded = job.recorded.without(UpperSet::only(upper));
+            (job.record, job.search) = (None, Search::Unpublished);
+        }
+        self.do_without(upper, &item, jobs);
+    }
+
+    /// Makes up for an item that will arrive late or never, if it is a job's record or stood in for one.
+    fn do_without(&mut self, upper: usize, item: &Item, jobs: &mut JobTable) {
+        let queue = &mut self.links[upper].queue;
+        let needs_another = match item.kind() {
+            Kind::Record => true,
+            Kind::Return => {
+                item.flags().has(Flags::GATE) && !queue.replace_gate(item, standing_in_for_record)
+            }
+            _ => false,
+        };
+        if needs_another && let Some(job) = jobs.get_mut(item.jid()) {
+            job.recorded.remove(upper);
         }
     }
 
@@ -179,25 +221,38 @@ impl Uppers {
         self.swept = UpperSet::NONE;
     }
 
-    /// Moves the returns that belong to no upper master from one that is down to one that is up.
-    pub fn fail_over(&mut self, jobs: &mut JobTable, now: Now) {
-        if self.copies_to_all || !self.links.iter().any(Uplink::is_connected) {
-            return;
+    /// Moves the returns that belong to no upper master from one that is down to one that is up. Gives the jobs
+    /// that must be looked up before their returns can move.
+    pub fn fail_over(&mut self, jobs: &mut JobTable, now: Now) -> BTreeSet<Jid> {
+        let mut unknown = BTreeSet::new();
+        if !self.has_choice() || !self.links.iter().any(Uplink::takes_returns) {
+            return unknown;
         }
         for upper in self.all().without(self.swept).iter() {
             let link = &mut self.links[upper];
             if link.down_for(now.mono) < Some(FAILOVER_AFTER) {
                 continue;
             }
-            self.swept.add(upper);
-            let name = link.name.clone();
+            let (name, mut is_complete) = (link.name.clone(), true);
             let is_free = |item: &Item| {
-                item.kind() == Kind::Return
-                    && jobs.get(item.jid()).is_some_and(|job| !matches!(job.origin, Origin::Upper(_)))
+                if item.kind() != Kind::Return || item.flags().has(Flags::BOUND) {
+                    return false;
+                }
+                let Some(job) = jobs.get(item.jid()) else {
+                    is_complete = false;
+                    if unknown.len() < LOOKUPS_PER_SWEEP {
+                        unknown.extend(Jid::new(item.jid()));
+                    }
+                    return false;
+                };
+                !matches!(job.origin, Origin::Upper(_))
                     && Fields::scan(item.map()).is_ok_and(|fields| fields.text("master_id") != Some(&name))
             };
             let mut left = Vec::new();
             let moved = link.hand_over(is_free, &mut left);
+            if is_complete {
+                self.swept.add(upper);
+            }
             if !moved.is_empty() {
                 tracing::warn!(
                     "{name} is down: {} returns of jobs begun below go to another upper master",
@@ -205,14 +260,33 @@ impl Uppers {
                 );
             }
             for entry in moved {
-                self.on_undelivered(upper, &entry, jobs);
+                self.do_without(upper, &entry.item, jobs);
                 let Some(job) = jobs.get_mut(entry.item.jid()) else { continue };
                 let route = self.route(job, None);
                 self.push_return(route, job, entry.item, Now { mono: entry.received, ..now });
             }
-            // The spool learns of the new copies before it forgets the old ones.
+            // The new copies are noted before the old ones are forgotten.
             self.notices.append(&mut left);
         }
+        unknown
+    }
+}
+
+/// The record to send with a return that `upper` has failed on. A job that it may have published gets none, since
+/// that would replace its own.
+pub fn record_for(upper: usize, ret: &Item, job: &Job, now: Now) -> Option<Item> {
+    let label = gate(Kind::Record, job, now);
+    match &job.record {
+        _ if job.origin == Origin::Upper(upper) || !job.is_stored() => None,
+        Some(record) => Some(label.item(record)),
+        None if job.search == Search::Unpublished => {
+            let fields = Fields::scan(ret.map()).ok()?;
+            let mut record = MapBuilder::new();
+            record.put("jid", &job.jid).put("tgt", ret.name()).put("tgt_type", "glob");
+            record.put_some("fun", fields.get("fun")).put_some("arg", fields.get("fun_args"));
+            Some(label.item(&record.finish()))
+        }
+        None => None,
     }
 }
 

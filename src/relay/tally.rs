@@ -51,12 +51,21 @@ impl<R: Reason> Default for Tally<R> {
 impl<R: Reason> Tally<R> {
     /// Counts something ordinary.
     pub fn count(&mut self, reason: R) {
-        self.each[reason.index()].0 += 1;
+        self.add(reason, 1);
+    }
+
+    pub fn add(&mut self, reason: R, count: u64) {
+        self.each[reason.index()].0 += count;
     }
 
     /// Counts a fault and logs it.
     pub fn warn(&mut self, reason: R, message: fmt::Arguments) {
-        self.count(reason);
+        self.warn_of(reason, 1, message);
+    }
+
+    /// Counts several faults and logs them in one line.
+    pub fn warn_of(&mut self, reason: R, count: u64, message: fmt::Arguments) {
+        self.add(reason, count);
         if self.each[reason.index()].1.admits() {
             tracing::warn!("{message} [{}]", reason.name());
         }

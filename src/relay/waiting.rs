@@ -3,23 +3,28 @@
 use foldhash::HashMap;
 
 use super::Arrival;
+use crate::catch_up::ReturnId;
 use crate::salt::ids::{Jid, MinionId};
 
-/// Past this, events go on without the answer.
-const MAX_BYTES: usize = 8 << 20;
+/// The memory that waiting events have to themselves. Past it they borrow from the queues.
+const OWN_BYTES: usize = 8 << 20;
 
 /// What a waiting event costs besides its body, the task that asks for it included.
 const OVERHEAD: usize = 1024;
 
-/// A question for the lower job cache. Each gets one answer, if only that nothing was found.
+/// A question for the lower job cache. Each gets one answer, if only that it could not be read.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Lookup {
     /// For [`Relay::on_record`](super::Relay::on_record). A job that `is_announced` is about to be stored, so
-    /// it is worth a short wait.
-    Record { jid: Jid, is_announced: bool },
+    /// it is worth a short wait. An answer that `decides_route` is worth a long one.
+    Record { jid: Jid, is_announced: bool, decides_route: bool },
     /// For [`Relay::on_result`](super::Relay::on_result). A return is stored just after its event.
     Result { jid: Jid, minion: MinionId },
 }
+
+/// The lower job cache could not be read, so nothing was learnt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Unanswered;
 
 #[derive(Default)]
 pub struct Waiting {
@@ -35,6 +40,8 @@ pub struct Waiting {
 pub struct Parked {
     pub body: Vec<u8>,
     pub arrival: Arrival,
+    /// Given for a return.
+    pub id: Option<ReturnId>,
 }
 
 impl Waiting {
@@ -46,16 +53,21 @@ impl Waiting {
         self.events
     }
 
-    pub fn has_room(&self, body: &[u8]) -> bool {
-        self.is_empty() || self.bytes + body.len() + OVERHEAD <= MAX_BYTES
+    /// `lendable` is the most that may be borrowed.
+    pub fn has_room(&self, body: &[u8], lendable: usize) -> bool {
+        self.is_empty() || self.bytes + body.len() + OVERHEAD <= OWN_BYTES + lendable
+    }
+
+    pub fn borrowed_bytes(&self) -> usize {
+        self.bytes.saturating_sub(OWN_BYTES)
     }
 
     pub fn is_half_full(&self) -> bool {
-        self.bytes > MAX_BYTES / 2
+        self.bytes > OWN_BYTES / 2
     }
 
     pub fn awaits_record(&self, jid: &str) -> bool {
-        self.records.contains_key(jid)
+        !self.records.is_empty() && self.records.contains_key(jid)
     }
 
     pub fn awaits_result(&self, jid: &str, minion: &str) -> bool {
@@ -63,17 +75,22 @@ impl Waiting {
             && Jid::new(jid).zip(MinionId::new(minion)).is_some_and(|key| self.results.contains_key(&key))
     }
 
-    /// Keeps an event until `lookup` is answered, and asks it unless it is being asked.
-    pub fn park(&mut self, lookup: Lookup, body: &[u8], arrival: Arrival) {
-        let parked = match lookup.clone() {
-            Lookup::Record { jid, .. } => self.records.entry(jid).or_default(),
-            Lookup::Result { jid, minion } => self.results.entry((jid, minion)).or_default(),
+    /// Asks a question, unless it is being asked, and gives the events that wait for its answer.
+    pub fn ask(&mut self, lookup: Lookup) -> &mut Vec<Parked> {
+        let asked = || {
+            self.lookups.push(lookup.clone());
+            Vec::new()
         };
-        if parked.is_empty() {
-            self.lookups.push(lookup);
+        match lookup.clone() {
+            Lookup::Record { jid, .. } => self.records.entry(jid).or_insert_with(asked),
+            Lookup::Result { jid, minion } => self.results.entry((jid, minion)).or_insert_with(asked),
         }
-        parked.push(Parked { body: body.to_vec(), arrival });
-        self.bytes += body.len() + OVERHEAD;
+    }
+
+    /// Keeps an event until `lookup` is answered.
+    pub fn park(&mut self, lookup: Lookup, event: Parked) {
+        self.bytes += event.body.len() + OVERHEAD;
+        self.ask(lookup).push(event);
         self.events += 1;
     }
 

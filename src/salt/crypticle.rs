@@ -50,6 +50,11 @@ impl Crypticle {
         Ok(Self { key, encrypt: encrypt.into(), decrypt: decrypt.into(), keyed })
     }
 
+    /// Tells keys apart, and is safe to store: it is part of the key's SHA-256.
+    pub fn id(&self) -> u64 {
+        u64::from_le_bytes(*openssl::sha::sha256(&self.key).first_chunk().expect("a digest has 32 bytes"))
+    }
+
     /// How many bytes [`seal`](Self::seal) appends for a plaintext of `plain` bytes.
     pub fn sealed_len(plain: usize) -> usize {
         BLOCK + ((MARK.len() + plain) / BLOCK + 1) * BLOCK + MAC

@@ -8,6 +8,10 @@ pub const AUTHENTICATION_ERROR: &str = "AuthenticationError";
 /// Salt's name for the refusal of a user or a function.
 pub const AUTHORIZATION_ERROR: &str = "AuthorizationError";
 
+/// The key in a publish's `kwargs` that names the upper master. The lower master stores it with the job, which
+/// is how a route outlives the relay.
+pub const ORIGIN_KEY: &str = "_relay_origin";
+
 /// A job for the lower master.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Publish {
@@ -47,6 +51,15 @@ impl Publish {
         ["cmd", "publish", "key", key].iter().for_each(|text| text.pack(&mut load));
         MapBuilder::new().put("enc", "clear").put("version", VERSION).put("load", Raw(&load)).finish()
     }
+}
+
+/// A request that a master only echoes.
+pub fn ping_message() -> Vec<u8> {
+    MapBuilder::new()
+        .put("enc", "clear")
+        .put("version", VERSION)
+        .put("load", MapBuilder::new().put("cmd", "ping"))
+        .finish()
 }
 
 impl Published {

@@ -10,6 +10,10 @@ use super::signin::Credentials;
 /// The version of Salt's request protocol. Masters that know only version 2 accept it too.
 pub(super) const VERSION: u32 = 3;
 
+/// What is said of a master that declines [`Request::probe`].
+pub const DEMANDS_SIGNATURES: &str = "it has require_minion_sign_messages, and would discard every relayed \
+                                      return; turn that off there and restart it";
+
 /// What the relay asks of an upper master. Sealing adds `cmd`, `id`, `nonce`, `ts` and `tok`.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Request {
@@ -24,12 +28,19 @@ pub struct Request {
 pub enum Outcome {
     /// The master's handler ran to its end.
     Done,
+    /// The handler answered false. Only [`Request::probe`] gets that.
+    Declined,
     /// The handler failed part of the way through.
     Raised,
+    /// The master takes other requests but cannot decode this one, and never will.
+    Undecodable,
     /// The master did nothing with it, so sending it again repeats nothing.
     NotProcessed(String),
     /// It was lost in flight, so sending it again may repeat it.
     Unknown(String),
+    /// The master had it, but did not answer in time or failed outside the handler. What it holds may be the
+    /// cause, and sending it again may repeat it.
+    Unfinished(String),
 }
 
 /// A master's reply to a sealed request.
@@ -43,6 +54,12 @@ pub enum Reply {
 }
 
 impl Request {
+    /// A return with nothing in it, which no master fires or stores. It shows that requests get through. A master
+    /// with `require_minion_sign_messages` declines it, though it acknowledges the relayed returns that it discards.
+    pub fn probe() -> Self {
+        Self { command: "_return", fields: 0, body: Body::default() }
+    }
+
     /// The message to send. The body is read once, as it is encrypted into its place in the envelope.
     pub fn seal(&self, us: &Credentials, key: &Crypticle, nonce: &str, now: SystemTime) -> Vec<u8> {
         let ts = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64();
@@ -78,6 +95,7 @@ impl Reply {
             return match plain.strip_prefix(nonce.as_bytes()).map(Value::parse) {
                 None => unknown("the reply has the nonce of another request"),
                 Some(Ok(value)) if value.is_nil() => Self::Settled(Outcome::Done),
+                Some(Ok(value)) if value.as_bool() == Some(false) => Self::Settled(Outcome::Declined),
                 // A version 2 master says this when it no longer holds our key.
                 Some(Ok(value)) if value.kind() == Kind::Map && value.is_empty() => Self::BadLoad,
                 Some(_) => Self::Settled(Outcome::Raised),
@@ -85,7 +103,7 @@ impl Reply {
         }
         match clear_text(reply) {
             Some(text) if text.starts_with("bad load") => Self::BadLoad,
-            Some(text) => unknown(&format!("the master said \"{text}\"")),
+            Some(text) => Self::Settled(Outcome::Unfinished(format!("the master said \"{text}\""))),
             None if reply.as_bytes().is_some() => Self::OtherKey,
             None if is_cluster_retry(reply) => {
                 Self::Settled(Outcome::NotProcessed("the master's cluster is not ready".into()))
@@ -153,15 +171,15 @@ mod tests {
         let clear = |value| read(from_json(&value));
         assert_eq!(sealed(1, b"nonce\xc0"), Reply::Settled(Outcome::Done));
         assert_eq!(sealed(1, b"nonce\xa0"), Reply::Settled(Outcome::Raised));
+        assert_eq!(sealed(1, b"nonce\xc2"), Reply::Settled(Outcome::Declined));
         assert_eq!(sealed(2, b"nonce\xc0"), Reply::OtherKey);
         for reply in [sealed(1, b"nonce\x80"), clear(json!("bad load")), clear(json!({"msg": "bad load"}))] {
             assert_eq!(reply, Reply::BadLoad);
         }
+        assert!(matches!(clear(json!({"error": "routing"})), Reply::Settled(Outcome::Unfinished(_))));
         let not_ready = clear(json!({"load": {"cluster_retry": true}}));
         assert!(matches!(not_ready, Reply::Settled(Outcome::NotProcessed(_))), "{not_ready:?}");
-        for reply in
-            [sealed(1, b"other\xc0"), clear(json!(null)), clear(json!({"error": "routing"})), read(vec![])]
-        {
+        for reply in [sealed(1, b"other\xc0"), clear(json!(null)), read(vec![])] {
             assert!(matches!(reply, Reply::Settled(Outcome::Unknown(_))), "{reply:?}");
         }
     }

@@ -82,6 +82,7 @@ pub struct Session {
     pub requests: Rc<Crypticle>,
 }
 
+#[derive(Clone)]
 pub struct Signed {
     message: Vec<u8>,
     signature: Vec<u8>,

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::record::{Entry, Lane};
+use super::record::Entry;
 use super::segment::{EXTENSION, REMOVAL_BYTES, Segment, UNFINISHED};
 
 /// A segment is closed at this size, or at a sixteenth of the cap. Opening the log holds one in memory.
@@ -19,9 +19,8 @@ pub struct Log {
     max_bytes: u64,
     segments: BTreeMap<u32, Segment>,
     next_number: u32,
-    /// The segments that take new items, and new ledger keys and marks. Kept apart, a delivered backlog leaves
-    /// nothing live in its files, which can then go even from a full disk.
-    current: [Option<u32>; 2],
+    /// The segment that takes new items.
+    current: Option<u32>,
     damaged: u64,
 }
 
@@ -85,7 +84,7 @@ impl Log {
             }
         }
         let next_number = segments.last_key_value().map_or(0, |(last, _)| last.wrapping_add(1));
-        Ok(Self { dir: dir.into(), folder, max_bytes, segments, next_number, current: [None; 2], damaged })
+        Ok(Self { dir: dir.into(), folder, max_bytes, segments, next_number, current: None, damaged })
     }
 
     pub fn bytes(&self) -> u64 {
@@ -113,17 +112,14 @@ impl Log {
     pub fn append(&mut self, mut entries: &[Entry], ids: &mut Vec<RecordId>) -> Result<(), WriteError> {
         while let Some(first) = entries.first() {
             let mut room = self.make_room(cost(first))?;
-            let (number, limit) = (self.current_for(first)?, self.segment_bytes());
+            let (number, limit) = (self.current()?, self.segment_bytes());
             let segment = self.segments.get_mut(&number).expect("the current segment is listed");
             room = room.min(limit.saturating_sub(segment.bytes)).max(cost(first));
-            let fits = |entry: &&Entry| {
-                class(entry) == class(first)
-                    && room.checked_sub(cost(entry)).map(|left| room = left).is_some()
-            };
+            let fits = |entry: &&Entry| room.checked_sub(cost(entry)).map(|left| room = left).is_some();
             let run;
             (run, entries) = entries.split_at(entries.iter().take_while(fits).count());
             let is_new = segment.bytes == 0;
-            let start = segment.append(run).inspect_err(|_| self.current[class(first)] = None)?;
+            let start = segment.append(run).inspect_err(|_| self.current = None)?;
             ids.extend((start..).take(run.len()).map(|index| RecordId { segment: number, index }));
             if is_new {
                 self.folder.sync_all()?;
@@ -132,17 +128,17 @@ impl Log {
         Ok(())
     }
 
-    fn current_for(&mut self, entry: &Entry) -> io::Result<u32> {
+    fn current(&mut self) -> io::Result<u32> {
         let has_room =
             |number: &u32| self.segments.get(number).is_some_and(|s| s.bytes < self.segment_bytes());
-        if let Some(number) = self.current[class(entry)].filter(has_room) {
+        if let Some(number) = self.current.filter(has_room) {
             return Ok(number);
         }
         let (number, mut salt) = (self.next_number, [0; 4]);
         openssl::rand::rand_bytes(&mut salt)?;
         self.next_number = number.wrapping_add(1);
         self.segments.insert(number, Segment::new(&self.dir, number, u32::from_le_bytes(salt)));
-        self.current[class(entry)] = Some(number);
+        self.current = Some(number);
         Ok(number)
     }
 
@@ -182,8 +178,4 @@ fn is_version(extension: &str) -> bool {
 
 fn cost(entry: &Entry) -> u64 {
     entry.size() + REMOVAL_BYTES
-}
-
-fn class(entry: &Entry) -> usize {
-    usize::from(!matches!(entry.lane, Lane::Queue(_)))
 }

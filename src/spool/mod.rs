@@ -1,12 +1,10 @@
-//! Keeps the queues and the catch-up state on disk, so that they outlive the process.
+//! Keeps the queues on disk, so that they outlive the process.
 //!
 //! [`Spool`] does no IO. It notes what comes and goes, and hands the difference to the [`Log`] one [`Group`] at a
 //! time, on another thread. An item that is delivered before its group is taken never reaches the disk.
 //!
 //! - What waits for the disk is a reference to each queued item, so it is bounded as the queues are.
-//! - Ledger keys and marks are written after every item that was put before them. So a return that they call
-//!   handled is delivered or on disk, and any other is left to catch-up, however far behind the disk is.
-//! - The last two marks are kept, so that a damaged one costs no catch-up.
+//! - An item that moves to another queue keeps its old record until the new one is on disk.
 
 mod log;
 pub mod record;
@@ -14,7 +12,7 @@ mod segment;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -26,17 +24,19 @@ pub use record::{Entry, Lane};
 pub const BYTES_PER_ITEM: usize = 112;
 /// A group ends once it has this much. It stays in memory for as long as the disk takes.
 const GROUP_BYTES: usize = 4 << 20;
-const MARKS_KEPT: usize = 2;
 
-/// An entry's lane, with an upper master given by its position, and its number in that lane.
-type Key = (Lane<u32>, u64);
+/// An item's upper master, by its position, and its id in that queue.
+type Key = (usize, u64);
 
 pub struct Spool {
     uppers: Arc<[String]>,
-    /// In the order of writing: items, then ledger keys, then marks.
     unwritten: BTreeMap<Key, Bytes>,
     written: BTreeMap<Key, RecordId>,
     removed: Vec<RecordId>,
+    /// The old records of items that have moved. They go once a group has held all that was unwritten.
+    moved: Vec<RecordId>,
+    /// The items that moved while the disk may have been writing them.
+    moved_unwritten: BTreeSet<Key>,
     /// Whether the log failed last time, and so may hold removals that it has yet to write.
     failed: bool,
 }
@@ -46,11 +46,14 @@ pub struct Group {
     uppers: Arc<[String]>,
     entries: Vec<(Key, Bytes)>,
     removed: Vec<RecordId>,
+    /// How many of the spool's moved records are safe to remove after it.
+    frees_moved: usize,
 }
 
 /// What the disk did with a [`Group`].
 pub struct Written {
     records: Vec<(Key, RecordId)>,
+    frees_moved: usize,
     result: Result<(), WriteError>,
 }
 
@@ -63,13 +66,15 @@ impl Spool {
             unwritten: BTreeMap::new(),
             written: BTreeMap::new(),
             removed: Vec::new(),
+            moved: Vec::new(),
+            moved_unwritten: BTreeSet::new(),
             failed: false,
         }
     }
 
-    /// Gives a record found by [`Log::open`] its number in this run.
-    pub fn adopt(&mut self, lane: Lane<u32>, number: u64, record: RecordId) {
-        self.written.insert((lane, number), record);
+    /// Gives a record found by [`Log::open`] its id in this run.
+    pub fn adopt(&mut self, upper: usize, id: u64, record: RecordId) {
+        self.written.insert((upper, id), record);
     }
 
     /// Removes a record found by [`Log::open`] that is of no use.
@@ -77,20 +82,23 @@ impl Spool {
         self.removed.push(record);
     }
 
-    /// Numbers must rise within a lane.
-    pub fn put(&mut self, lane: Lane<u32>, number: u64, payload: Bytes) {
-        self.unwritten.insert((lane, number), payload);
+    /// Ids must rise within a queue.
+    pub fn put(&mut self, upper: usize, id: u64, payload: Bytes) {
+        self.unwritten.insert((upper, id), payload);
     }
 
-    pub fn remove(&mut self, lane: Lane<u32>, number: u64) {
-        if self.unwritten.remove(&(lane, number)).is_none() {
-            self.removed.extend(self.written.remove(&(lane, number)));
+    pub fn remove(&mut self, upper: usize, id: u64) {
+        if self.unwritten.remove(&(upper, id)).is_none() {
+            self.removed.extend(self.written.remove(&(upper, id)));
         }
     }
 
-    /// Whether a mark waits for the disk. Another would only wait behind it.
-    pub fn holds_mark(&self) -> bool {
-        self.unwritten.last_key_value().is_some_and(|((lane, _), _)| *lane == Lane::Mark)
+    /// Removes an item whose copy has been [put](Self::put) into another queue.
+    pub fn remove_moved(&mut self, upper: usize, id: u64) {
+        match self.unwritten.remove(&(upper, id)) {
+            Some(_) => _ = self.moved_unwritten.insert((upper, id)),
+            None => self.moved.extend(self.written.remove(&(upper, id))),
+        }
     }
 
     /// The next work for the disk, if there is any. Its outcome must be given back before the next is taken.
@@ -104,11 +112,10 @@ impl Spool {
         let entries: Vec<_> =
             self.unwritten.iter().take_while(fits).map(|(key, data)| (*key, data.clone())).collect();
         let removed = std::mem::take(&mut self.removed);
-        (self.failed || !entries.is_empty() || !removed.is_empty()).then(|| Group {
-            uppers: self.uppers.clone(),
-            entries,
-            removed,
-        })
+        let frees_moved = if entries.len() == self.unwritten.len() { self.moved.len() } else { 0 };
+        self.moved_unwritten.clear();
+        let has_work = self.failed || !entries.is_empty() || !removed.is_empty() || frees_moved > 0;
+        has_work.then(|| Group { uppers: self.uppers.clone(), entries, removed, frees_moved })
     }
 
     /// On an error, what was not written is offered again by the next group.
@@ -116,20 +123,20 @@ impl Spool {
         for (key, record) in written.records {
             match self.unwritten.remove(&key) {
                 Some(_) => self.adopt(key.0, key.1, record),
+                None if self.moved_unwritten.contains(&key) => self.moved.push(record),
                 None => self.removed.push(record),
             }
         }
-        let marks = self.written.range((Lane::Mark, 0)..).rev().skip(MARKS_KEPT);
-        for (lane, number) in marks.map(|(key, _)| *key).collect::<Vec<_>>() {
-            self.remove(lane, number);
-        }
         self.failed = written.result.is_err();
+        if !self.failed {
+            self.removed.extend(self.moved.drain(..written.frees_moved));
+        }
         written.result
     }
 
     /// How many queued items are in memory only.
     pub fn unwritten_items(&self) -> usize {
-        self.unwritten.len() - self.unwritten.range((Lane::Ledger, 0)..).count()
+        self.unwritten.len()
     }
 }
 
@@ -141,24 +148,15 @@ impl Group {
 
     /// Blocks until the disk has it.
     pub fn write(mut self, log: &mut Log) -> Written {
-        let entries = self.entries.iter().map(|((lane, _), payload)| {
-            let lane = match *lane {
-                Lane::Queue(upper) => Lane::Queue(self.uppers[upper as usize].as_str()),
-                Lane::Ledger => Lane::Ledger,
-                Lane::Mark => Lane::Mark,
-            };
-            Entry { lane, payload }
-        });
+        let entries = self.entries.iter();
+        let entries =
+            entries.map(|((upper, _), payload)| Entry { lane: Lane::Queue(&self.uppers[*upper]), payload });
         let (entries, mut ids) = (entries.collect::<Vec<_>>(), Vec::new());
-        // An item that moves to another queue is written before its old copy goes, unless that takes its room.
-        let first_try = log.append(&entries, &mut ids);
+        // Removals go first, since they make room.
         self.removed.sort_unstable();
         let removal = log.remove(&self.removed);
-        let result = match first_try {
-            Err(_) if !self.removed.is_empty() => log.append(&entries[ids.len()..], &mut ids),
-            result => result,
-        };
-        let result = result.and(removal.map_err(Into::into));
-        Written { records: self.entries.iter().map(|(key, _)| *key).zip(ids).collect(), result }
+        let result = log.append(&entries, &mut ids).and(removal.map_err(Into::into));
+        let records = self.entries.iter().map(|(key, _)| *key).zip(ids).collect();
+        Written { records, frees_moved: self.frees_moved, result }
     }
 }

@@ -18,15 +18,17 @@ pub(super) const HEADER_BYTES: usize = 21;
 
 /// What an entry is part of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane<Upper> {
-    Queue(Upper),
+pub enum Lane<'a> {
+    /// The queue of the upper master with this name.
+    Queue(&'a str),
+    /// These two are only read: the bookmark takes them over.
     Ledger,
     Mark,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Entry<'a> {
-    pub lane: Lane<&'a str>,
+    pub lane: Lane<'a>,
     pub payload: &'a [u8],
 }
 

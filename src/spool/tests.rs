@@ -12,9 +12,9 @@ use crate::queue::{Flags, Item, Kind};
 use crate::salt::msgpack::testing::seeded;
 
 const UPPERS: [&str; 2] = ["a", "b.example:4506"];
-const QUEUE: Lane<u32> = Lane::Queue(0);
+const QUEUE: usize = 0;
 
-type Stored = Vec<(Lane<u32>, Vec<u8>)>;
+type Stored = Vec<(usize, Vec<u8>)>;
 
 /// A spool with its log. Entries found on disk are numbered from 0, in the order of `found`.
 struct Opened {
@@ -27,15 +27,10 @@ impl Opened {
     fn at(dir: &Path, max_bytes: u64) -> Self {
         let (mut spool, mut found) = (Spool::new(UPPERS.map(String::from)), Vec::new());
         let log = Log::open(dir, max_bytes, |record, entry| {
-            let lane = match entry.lane {
-                Lane::Queue(name) => {
-                    Lane::Queue(UPPERS.iter().position(|upper| *upper == name).unwrap() as u32)
-                }
-                Lane::Ledger => Lane::Ledger,
-                Lane::Mark => Lane::Mark,
-            };
-            spool.adopt(lane, found.len() as u64, record);
-            found.push((lane, entry.payload.to_vec()));
+            let Lane::Queue(name) = entry.lane else { panic!("only items are written") };
+            let upper = UPPERS.iter().position(|upper| *upper == name).unwrap();
+            spool.adopt(upper, found.len() as u64, record);
+            found.push((upper, entry.payload.to_vec()));
         });
         Self { spool, log: log.unwrap(), found }
     }
@@ -111,10 +106,12 @@ fn a_version_1_spool_opens() {
         "5352f101040000000008000000ebb489f8e905905b0000000000000000",
     );
     fs::write(dir.path().join("00000003-5a175a17.v1"), hex::decode(segment).unwrap()).unwrap();
-    let opened = Opened::at(dir.path(), 1 << 20);
-    let expected = [(Lane::Queue(1), "kept"), (Lane::Ledger, "keys"), (Lane::Mark, "mark")];
-    assert_eq!(opened.found, expected.map(|(lane, payload)| (lane, payload.into())));
-    assert_eq!(opened.log.damaged(), 0);
+    let mut expected =
+        [(Lane::Queue(UPPERS[1]), "kept"), (Lane::Ledger, "keys"), (Lane::Mark, "mark")].into_iter();
+    let log = Log::open(dir.path(), 1 << 20, |_, entry| {
+        assert_eq!(Some(entry), expected.next().map(|(lane, text)| Entry { lane, payload: text.as_bytes() }));
+    });
+    assert_eq!((log.unwrap().damaged(), expected.len()), (0, 0));
 }
 
 #[test]
@@ -158,17 +155,26 @@ fn an_item_delivered_before_its_group_is_taken_costs_no_write() {
 }
 
 #[test]
-fn no_mark_passes_an_item_that_the_log_refused() {
-    let dir = tempfile::tempdir().unwrap();
-    let mut opened = Opened::at(dir.path(), 4096);
-    opened.spool.put(Lane::Mark, 0, "mark".into());
-    opened.spool.put(QUEUE, 0, vec![0; 5000].into());
-    assert!(matches!(opened.flush(), Err(WriteError::AtCap)));
-    assert_eq!((opened.spool.unwritten_items(), opened.spool.holds_mark(), opened.log.bytes()), (1, true, 0));
-
-    opened.spool.remove(QUEUE, 0);
-    opened.flush().unwrap();
-    assert!(!opened.spool.holds_mark());
+fn a_crash_at_any_point_of_a_large_failover_loses_nothing() {
+    let payload = |number: u64| Bytes::from(number.to_be_bytes().repeat(1 << 17));
+    for groups in 0..6 {
+        let dir = tempfile::tempdir().unwrap();
+        let mut opened = Opened::at(dir.path(), 1 << 30);
+        (0..10).for_each(|number| opened.spool.put(QUEUE, number, payload(number)));
+        opened.flush().unwrap();
+        opened.spool.put(QUEUE, 10, payload(10));
+        let mut writing = opened.spool.take_group();
+        (0..11).for_each(|number| opened.spool.put(1, number, payload(number)));
+        (0..11).for_each(|number| opened.spool.remove_moved(QUEUE, number));
+        for _ in 0..=groups {
+            let Some(group) = writing.take().or_else(|| opened.spool.take_group()) else { break };
+            opened.spool.on_written(group.write(&mut opened.log)).unwrap();
+        }
+        drop(opened);
+        let found = Opened::at(dir.path(), 1 << 30).found;
+        assert!((0..11).all(|number| found.iter().any(|(_, stored)| payload(number) == stored)), "{groups}");
+        assert!(groups < 5 || found.iter().all(|(upper, _)| *upper == 1));
+    }
 }
 
 #[test]
@@ -196,32 +202,20 @@ fn a_few_old_items_do_not_hold_the_space_of_the_many_that_left() {
     let dir = tempfile::tempdir().unwrap();
     let mut opened = Opened::at(dir.path(), 64 << 10);
     for round in 0..40 {
-        opened.spool.put(Lane::Queue(1), round, "stays".into());
+        opened.spool.put(1, round, "stays".into());
         opened.spool.put(QUEUE, round, vec![0; 3000].into());
         opened.flush().unwrap();
         opened.spool.remove(QUEUE, round);
     }
     opened.flush().unwrap();
     drop(opened);
-    assert_eq!(Opened::at(dir.path(), 64 << 10).found, vec![(Lane::Queue(1), "stays".into()); 40]);
-}
-
-#[test]
-fn the_last_two_marks_are_kept() {
-    let dir = tempfile::tempdir().unwrap();
-    let mut opened = Opened::at(dir.path(), 1 << 20);
-    for number in 0..4 {
-        opened.spool.put(Lane::Mark, number, vec![number as u8].into());
-        opened.flush().unwrap();
-    }
-    drop(opened);
-    assert_eq!(Opened::at(dir.path(), 1 << 20).found, [(Lane::Mark, vec![2]), (Lane::Mark, vec![3])]);
+    assert_eq!(Opened::at(dir.path(), 64 << 10).found, vec![(1, "stays".into()); 40]);
 }
 
 #[derive(Debug, Clone)]
 enum Step {
     Put {
-        upper: u32,
+        upper: usize,
         size: usize,
     },
     Remove(Index),
@@ -233,7 +227,7 @@ enum Step {
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
     let step = prop_oneof![
-        12 => (0..2u32, 8..900usize).prop_map(|(upper, size)| Step::Put { upper, size }),
+        12 => (0..2usize, 8..900usize).prop_map(|(upper, size)| Step::Put { upper, size }),
         7 => any::<Index>().prop_map(Step::Remove),
         7 => Just(Step::Disk),
         1 => prop_oneof![Just(Step::Crash), Just(Step::Stop)],
@@ -249,15 +243,15 @@ proptest! {
     fn the_spool_agrees_with_a_list(steps in steps(), max_bytes in 4096..32_768u64) {
         let dir = tempfile::tempdir().unwrap();
         let mut opened = Opened::at(dir.path(), max_bytes);
-        let mut queued: BTreeMap<u64, (Lane<u32>, Vec<u8>)> = BTreeMap::new();
+        let mut queued: BTreeMap<u64, (usize, Vec<u8>)> = BTreeMap::new();
         let (mut durable, mut maybe): (Stored, Stored) = Default::default();
         let mut taken: Option<(Group, Stored)> = None;
         for (number, step) in (1000u64..).zip(steps.into_iter().chain([Step::Stop])) {
             match step {
                 Step::Put { upper, size } => {
                     let payload: Vec<_> = number.to_be_bytes().into_iter().cycle().take(size).collect();
-                    opened.spool.put(Lane::Queue(upper), number, payload.clone().into());
-                    queued.insert(number, (Lane::Queue(upper), payload));
+                    opened.spool.put(upper, number, payload.clone().into());
+                    queued.insert(number, (upper, payload));
                 }
                 Step::Remove(which) if !queued.is_empty() => {
                     let number = *queued.keys().nth(which.index(queued.len())).unwrap();
@@ -290,7 +284,7 @@ proptest! {
                 prop_assert_eq!(opened.log.damaged(), 0);
                 prop_assert!(durable.iter().all(|entry| opened.found.contains(entry)), "an item was lost");
                 prop_assert!(opened.found.iter().all(|entry| maybe.contains(entry)), "an item came back");
-                for lane in [Lane::Queue(0), Lane::Queue(1)] {
+                for lane in [0, 1] {
                     let payloads = opened.found.iter().filter(|entry| entry.0 == lane).map(|entry| &entry.1);
                     prop_assert!(payloads.is_sorted_by(|earlier, later| earlier < later));
                 }

@@ -14,12 +14,14 @@ use tokio_openssl::SslStream;
 
 use super::Endpoint;
 use crate::config::{CertReqs, TlsSettings, Trusted, VerifyFlag};
+use crate::process::disk;
 
 /// OpenSSL's `X509_V_ERR_HOSTNAME_MISMATCH`.
 const HOSTNAME_MISMATCH: i32 = 62;
 
 pub async fn secure(socket: TcpStream, to: &Endpoint, tls: &TlsSettings) -> io::Result<SslStream<TcpStream>> {
-    let mut ssl = Ssl::new(&*context(tls)?)?;
+    let settings = tls.clone();
+    let mut ssl = Ssl::new(&*disk::KEY_FILES.run(move || context(&settings)).await?)?;
     let address = to.host.parse::<IpAddr>().ok();
     if address.is_none() {
         ssl.set_hostname(&to.host)?;

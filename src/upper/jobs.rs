@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tokio::sync::mpsc;
 
 use super::link::{LinkEvent, Shared};
-use crate::salt::publication::Refusal;
+use crate::salt::publication::{Opened, Refusal};
 
 /// Refusals are all counted, but one of a kind is logged at most this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
@@ -16,7 +16,10 @@ pub async fn open_each(link: Rc<Shared>, mut publications: mpsc::Receiver<Bytes>
     let mut logged: Vec<(Refusal, Instant)> = Vec::new();
     while let Some(envelope) = publications.recv().await {
         (link.on_event)(match open(&link, &envelope).await {
-            Ok(load) => LinkEvent::Publication(load.into()),
+            Ok(Opened { load, missed }) => {
+                let seen = link.inbox.borrow().seen();
+                LinkEvent::Publication { load: load.into(), missed, seen }
+            }
             Err(refusal) => {
                 logged.retain(|(_, at)| at.elapsed() < LOG_INTERVAL);
                 if logged.iter().all(|(kind, _)| *kind != refusal) {
@@ -30,7 +33,7 @@ pub async fn open_each(link: Rc<Shared>, mut publications: mpsc::Receiver<Bytes>
 }
 
 /// Nothing announces a new key but a publication that is sealed with it, so that one waits for a sign-in.
-async fn open(link: &Shared, envelope: &[u8]) -> Result<Vec<u8>, Refusal> {
+async fn open(link: &Shared, envelope: &[u8]) -> Result<Opened, Refusal> {
     let attempt = || {
         let opened = link.inbox.borrow_mut().open(envelope, Instant::now());
         (opened != Err(Refusal::UnknownKey)).then_some(opened)

@@ -12,7 +12,7 @@ use super::access::Access;
 use super::supervisor::Supervisor;
 use super::{Doorway, Identity, LinkError, jobs, requests};
 use crate::config::{Settings, Transport, UpperMaster};
-use crate::salt::publication::{Inbox, Refusal};
+use crate::salt::publication::{Inbox, Refusal, Seen, Signatures};
 use crate::salt::request::{Outcome, Request};
 use crate::status::LinkState;
 
@@ -30,8 +30,13 @@ pub struct Link {
 pub enum LinkEvent {
     /// The state has changed, or the reason for it has. A sign-in for a rotated key changes neither.
     State(LinkState, String),
-    /// The packed load of a job that is verified and was not seen before.
-    Publication(Bytes),
+    /// The packed load of a job that is verified and was not seen before. `missed` counts those that should have
+    /// come before it, and `seen` is for the next run's [`Link::start`].
+    Publication {
+        load: Bytes,
+        missed: u64,
+        seen: Option<Seen>,
+    },
     /// A publication that must not run.
     Refused(Refusal),
     Outcome(u64, Outcome),
@@ -60,9 +65,10 @@ impl Link {
         settings: &Settings,
         master: &UpperMaster,
         identity: Rc<Identity>,
+        seen: Option<Seen>,
         on_event: impl Fn(LinkEvent) + 'static,
     ) -> Self {
-        let link = Self::new(settings, master, identity, Box::new(on_event));
+        let link = Self::new(settings, master, identity, seen, Box::new(on_event));
         let (sender, publications) = mpsc::channel(HELD_PUBLICATIONS);
         link.spawn(jobs::open_each(link.shared.clone(), publications));
         link.spawn(Supervisor::new(settings, link.shared.clone(), Some(sender)).run());
@@ -79,7 +85,7 @@ impl Link {
         let mut settings = settings.clone();
         // The daemon may be holding that port.
         settings.link.source_ret_port = None;
-        let link = Self::new(&settings, master, identity, Box::new(on_event));
+        let link = Self::new(&settings, master, identity, None, Box::new(on_event));
         link.spawn(Supervisor::new(&settings, link.shared.clone(), None).run());
         link
     }
@@ -97,14 +103,20 @@ impl Link {
         settings: &Settings,
         master: &UpperMaster,
         identity: Rc<Identity>,
+        seen: Option<Seen>,
         on_event: Box<dyn Fn(LinkEvent)>,
     ) -> Self {
+        let signatures = match (settings.link.sign_pub_messages, settings.relay.allow_unsigned_jobs) {
+            (true, _) => Signatures::Always,
+            (false, false) => Signatures::OnceSeen,
+            (false, true) => Signatures::Never,
+        };
         let at_once = if settings.link.transport == Transport::Ws { 1 } else { Semaphore::MAX_PERMITS };
         let shared = Shared {
             master: master.clone(),
             doorway: Doorway::new(settings, master, identity),
             access: Access::new(),
-            inbox: Inbox::new(settings.link.sign_pub_messages).into(),
+            inbox: Inbox::new(signatures, seen).into(),
             request_timeout: settings.relay.request_timeout,
             turns: Semaphore::new(at_once),
             era: RefCell::default(),

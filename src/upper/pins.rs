@@ -9,11 +9,12 @@ use std::path::{Path, PathBuf};
 
 use super::identity::{read_public, write_public};
 use super::{KeyError, LinkError};
-use crate::config::{HashType, LinkSettings, Settings, UpperMaster};
+use crate::config::{HashType, LinkSettings, Settings, UpperMaster, file_name_for};
 use crate::salt::rsa::PublicKey;
-use crate::salt::signin::{Session, Signed};
+use crate::salt::signin::Signed;
 
-/// The pin of one master. The files are read at each sign-in, so a corrected one needs no restart.
+/// The pin of one master. The files are read at each sign-in, so a corrected one needs no restart. Every call
+/// blocks.
 pub struct Pins {
     link: LinkSettings,
     shared: PathBuf,
@@ -25,12 +26,7 @@ pub struct Pins {
 impl Pins {
     pub fn new(settings: &Settings, master: &UpperMaster) -> Self {
         let file = |master: &UpperMaster| {
-            let escaped = |byte: u8| match byte.is_ascii_alphanumeric() || b".-_:".contains(&byte) {
-                true => char::from(byte).to_string(),
-                false => format!("%{byte:02X}"),
-            };
-            let name: String = master.name.bytes().map(escaped).collect();
-            settings.link.pki_dir.join(format!("syndic_master.{name}.pub"))
+            settings.link.pki_dir.join(format!("syndic_master.{}.pub", file_name_for(&master.name)))
         };
         Self {
             link: settings.link.clone(),
@@ -52,15 +48,15 @@ impl Pins {
     }
 
     /// Decides whether to trust the key that signed a session. True means that the key is yet to be pinned.
-    pub fn judge(&self, session: &Session) -> Result<bool, LinkError> {
-        let (link, key) = (&self.link, &session.master_key);
+    pub fn judge(&self, key: &PublicKey, endorsement: Option<&Signed>) -> Result<bool, LinkError> {
+        let link = &self.link;
         let pinned = self.pinned()?;
         let is_pinned = pinned.as_ref().is_some_and(|(pinned, _)| pinned == key);
         let is_listed =
             key.fingerprints(link.hash_type.digest()).iter().any(|form| link.fingers.contains(form));
         let offered = || fingerprint(key, link.hash_type);
         if link.verify_master_pubkey_sign {
-            let endorsement = session.endorsement.as_ref().ok_or(LinkError::NotEndorsed)?;
+            let endorsement = endorsement.ok_or(LinkError::NotEndorsed)?;
             let signer = link.pki_dir.join(format!("{}.pub", link.master_sign_key_name));
             if (!is_pinned || link.always_verify_signature) && !endorsement.is_by(&read_public(&signer)?) {
                 return Err(LinkError::BadEndorsement(signer));
@@ -116,7 +112,7 @@ impl Pins {
 /// A key's fingerprint in both of the forms that `salt-key` prints.
 pub fn fingerprint(key: &PublicKey, hash: HashType) -> String {
     let [classic, whole_file, _] = key.fingerprints(hash.digest());
-    format!("{classic} (on 3008: {whole_file})")
+    format!("{classic} (on 3008 before 3008.7: {whole_file})")
 }
 
 fn read_if_present(path: &Path) -> Result<Option<PublicKey>, KeyError> {

@@ -1,5 +1,6 @@
 //! One request, from sealing it to knowing what became of it.
 
+use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::SystemTime;
 
@@ -42,7 +43,7 @@ async fn persist(link: &Shared, request: &Request) -> Outcome {
             return Outcome::NotProcessed(why.into());
         }
     }
-    attempt(link, &fresh, request).await.unwrap_or(Outcome::Raised)
+    attempt(link, &fresh, request).await.unwrap_or(Outcome::Undecodable)
 }
 
 /// None stands for `bad load`.
@@ -61,6 +62,9 @@ async fn attempt(link: &Shared, session: &Rc<Session>, request: &Request) -> Opt
     let reply = match lease.exchange(sealed, link.request_timeout).await {
         Ok(reply) => reply,
         Err(Failure::NotSent(error)) => return Some(Outcome::NotProcessed(error.to_string())),
+        Err(Failure::Unanswered(error)) if error.kind() == ErrorKind::TimedOut => {
+            return Some(Outcome::Unfinished(error.to_string()));
+        }
         Err(Failure::Unanswered(error)) => return Some(Outcome::Unknown(error.to_string())),
     };
     let read = |session: &Session| {

@@ -1,17 +1,22 @@
 //! One sign-in, from the request to the verdict on the master's key.
 
 use std::io;
+use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use super::{Identity, LinkError, Pins, fingerprint};
 use crate::config::{HashType, Settings, UpperMaster};
+use crate::process::disk;
+use crate::salt::crypticle::nonce;
+use crate::salt::request::{Reply, Request};
 use crate::salt::signin::{Answer, Denial, Session, SignIn};
 use crate::transport::{Endpoint, Pool};
 
 /// The request port of one upper master, with what it takes to get in.
 pub struct Doorway {
-    pub pins: Pins,
+    pins: Arc<Pins>,
     pub(super) pool: Pool,
     pub(super) identity: Rc<Identity>,
     hash_type: HashType,
@@ -20,7 +25,7 @@ pub struct Doorway {
 impl Doorway {
     pub fn new(settings: &Settings, master: &UpperMaster, identity: Rc<Identity>) -> Self {
         let pool = Pool::new(Endpoint::upper(&settings.link, master));
-        Self { pins: Pins::new(settings, master), pool, identity, hash_type: settings.link.hash_type }
+        Self { pins: Pins::new(settings, master).into(), pool, identity, hash_type: settings.link.hash_type }
     }
 
     /// Gives the session of a trusted master, and whether its key is yet to be pinned. It writes nothing.
@@ -29,9 +34,13 @@ impl Doorway {
         let reply = self.pool.lease().await?.exchange(attempt.request(), limit).await;
         let failed = |error: io::Error| io::Error::new(error.kind(), format!("the sign-in failed: {error}"));
         match attempt.read(&reply.map_err(|failure| failed(failure.into()))?)? {
-            Answer::Accepted(session) => self.pins.judge(&session).map(|is_new| (session, is_new)),
+            Answer::Accepted(session) => {
+                let (key, endorsement) = (session.master_key.clone(), session.endorsement.clone());
+                let is_new = self.with_pins(move |pins| pins.judge(&key, endorsement.as_ref())).await?;
+                Ok((session, is_new))
+            }
             Answer::Denied(denial, signed) => {
-                self.pins.check_denial(&signed)?;
+                self.with_pins(move |pins| pins.check_denial(&signed)).await?;
                 let id = shell_word(&self.identity.credentials.id);
                 Err(match denial {
                     Denial::Pending => LinkError::Pending {
@@ -43,6 +52,28 @@ impl Doorway {
                 })
             }
         }
+    }
+
+    /// Pins the key of a session, and gives the file that holds it.
+    pub async fn pin(&self, session: &Session) -> Result<PathBuf, LinkError> {
+        let key = session.master_key.clone();
+        self.with_pins(move |pins| Ok(pins.pin(&key)?.into())).await
+    }
+
+    async fn with_pins<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Pins) -> Result<T, LinkError> + Send + 'static,
+    ) -> Result<T, LinkError> {
+        let pins = self.pins.clone();
+        disk::KEY_FILES.run(move || Ok(work(&pins))).await?
+    }
+
+    /// Sends [`Request::probe`], and gives the master's reply.
+    pub async fn probe(&self, session: &Session, limit: Duration) -> io::Result<Reply> {
+        let (key, nonce) = (&session.requests, nonce());
+        let sealed = Request::probe().seal(&self.identity.credentials, key, &nonce, SystemTime::now());
+        let reply = self.pool.lease().await?.exchange(sealed, limit).await?;
+        Ok(Reply::read(&reply, key, &nonce))
     }
 }
 

@@ -168,9 +168,9 @@ impl Supervisor {
         .max(self.settings.auth_timeout);
         let (session, is_new) = verdict?;
         if is_new {
-            let file = doorway.pins.pin(&session.master_key)?.display();
+            let file = doorway.pin(&session).await?;
             let finger = fingerprint(&session.master_key, self.settings.hash_type);
-            tracing::info!("Pinned the key of upper master {} in {file}: {finger}", master.name);
+            tracing::info!("Pinned the key of upper master {} in {}: {finger}", master.name, file.display());
         }
         inbox.borrow_mut().rekey(&session, std::time::Instant::now());
         Ok(Rc::new(session))

@@ -84,8 +84,11 @@ impl Stage {
         let identity =
             Identity { credentials: credentials(), public_key: RELAY_KEY.public().unwrap() }.into();
         let (event_sender, events) = unbounded_channel();
-        let start = if subscribes { Link::start } else { Link::start_send_only };
-        let link = start(&settings, &settings.uppers[0], identity, move |event| _ = event_sender.send(event));
+        let on_event = move |event| _ = event_sender.send(event);
+        let link = match subscribes {
+            true => Link::start(&settings, &settings.uppers[0], identity, None, on_event),
+            false => Link::start_send_only(&settings, &settings.uppers[0], identity, on_event),
+        };
         Self {
             link,
             events,
@@ -228,7 +231,7 @@ fn a_load_is_blamed_for_a_refusal_only_if_the_master_takes_others() {
             stage.say_bad_load().await;
             match stage.outcome().await.1 {
                 Outcome::NotProcessed(_) => assert!(!takes_others),
-                outcome => assert_eq!((outcome, takes_others), (Outcome::Raised, true)),
+                outcome => assert_eq!((outcome, takes_others), (Outcome::Undecodable, true)),
             }
         });
     }
@@ -244,7 +247,7 @@ fn jobs_keep_their_order_through_a_rotation_and_a_replay_fails_after_a_reconnect
         }
         stage.grant(2).await;
         for serial in [7, 1, 2] {
-            let LinkEvent::Publication(load) = stage.event().await else { panic!("not a job") };
+            let LinkEvent::Publication { load, .. } = stage.event().await else { panic!("not a job") };
             assert_eq!(Value::parse(&load).unwrap().get("serial").unwrap().as_i64(), Some(serial));
         }
 

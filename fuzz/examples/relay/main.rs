@@ -58,6 +58,7 @@ impl World {
 
     fn connect_all(&mut self) {
         for upper in [false, true] {
+            self.step(&Step::Link { upper, is_up: false });
             self.step(&Step::Link { upper, is_up: true });
         }
     }
@@ -123,7 +124,7 @@ impl World {
             match lookup {
                 Lookup::Record { jid, .. } => {
                     let record = stored.clone().map(|load| JobRecord { load, minions: vec!["web1".into()] });
-                    self.relay.on_record(&jid, record, self.now);
+                    self.relay.on_record(&jid, Ok(record), self.now);
                 }
                 Lookup::Result { jid, minion } => {
                     self.relay.on_result(&jid, &minion, stored.as_deref(), stored.as_deref(), self.now);
@@ -149,17 +150,23 @@ impl World {
     }
 
     fn answer(&mut self, n: u8) {
-        let Some((upper, ticket)) = self.in_flight.remove(usize::from(n / 4) % 3) else { return };
+        let Some((upper, ticket)) = self.in_flight.remove(usize::from(n / 7) % 3) else { return };
         let outcomes = [
             Outcome::Done,
             Outcome::Raised,
+            Outcome::Declined,
+            Outcome::Undecodable,
+            Outcome::Unfinished(String::new()),
             Outcome::NotProcessed(String::new()),
             Outcome::Unknown(String::new()),
         ];
-        self.relay.on_outcome(upper, ticket, outcomes[usize::from(n % 4)].clone(), self.now);
+        self.relay.on_outcome(upper, ticket, outcomes[usize::from(n % 7)].clone(), self.now);
     }
 
     fn drain(&mut self) {
+        while !self.in_flight.is_empty() {
+            self.answer(0);
+        }
         self.connect_all();
         for _ in 0..10_000 {
             self.answer_lookups(None);

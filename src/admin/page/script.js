@@ -69,8 +69,9 @@ function drawTiers(status) {
   if (spool) relay.append(el("span", "muted", `spool ${bytes(spool.bytes)} of ${bytes(spool.max_bytes)}`));
   if (spool?.degraded) relay.append(el("span", "bad", "the spool cannot be written"));
   if (lower.catching_up) relay.append(el("span", "warn", "catching up from the job cache"));
-  const tone = lower.connected ? "good" : "bad";
-  const bus = el("span", tone, lower.connected ? "connected" : "not connected");
+  const tone = lower.connected && !lower.stalled ? "good" : "bad";
+  const state = lower.stalled ? "master stalled" : "connected";
+  const bus = el("span", tone, lower.connected ? state : "not connected");
   const read = rate(status, (s) => s.lower.read);
   show(
     "tiers",
@@ -170,8 +171,8 @@ function setVerdict(tone, text, stale) {
 function draw(status) {
   const restarted = previous && status.uptime_seconds <= previous.uptime_seconds;
   if (restarted || previous?.uppers.length !== status.uppers.length) previous = null;
-  const connected = status.uppers.filter((upper) => upper.state === "connected").length;
-  if (!status.lower.connected || connected === 0) setVerdict("bad", "Not ready", false);
+  const connected = status.uppers.filter((upper) => upper.state === "connected" && !upper.holds_returns).length;
+  if (!status.lower.connected || status.lower.stalled || connected === 0) setVerdict("bad", "Not ready", false);
   else if (connected < status.uppers.length) setVerdict("warn", "Ready, with a link down", false);
   else setVerdict("good", "Ready", false);
   document.title = `${status.id} \u00b7 syndic-relay`;

@@ -40,7 +40,7 @@ pub fn read(
             Some(level) => minion.show("log_level_logfile", level),
             None => from(master, "log_level", "log_level_logfile", configured),
         });
-    ProcessSettings { user, pidfile, log_file, syslog, log_level, log_level_logfile }
+    ProcessSettings { user, root_dir: root.into(), pidfile, log_file, syslog, log_level, log_level_logfile }
 }
 
 /// Lists a flag's value, if it was given, as the setting `key`.

@@ -17,6 +17,7 @@ pub fn read(master: &Section, minion: &Section) -> RelaySettings {
     let heartbeat = own.get("heartbeat_interval", default.heartbeat_interval.unwrap_or_default());
     let relay = RelaySettings {
         queue_max_bytes: size("queue_max_bytes", 1 << 10, default.queue_max_bytes),
+        state_dir: own.get("state_dir", default.state_dir),
         spool_dir: own.get("spool_dir", default.spool_dir),
         spool_max_bytes: size("spool_max_bytes", 1 << 10, default.spool_max_bytes as usize) as u64,
         admin_listen: own.get("admin_listen", default.admin_listen),
@@ -25,6 +26,7 @@ pub fn read(master: &Section, minion: &Section) -> RelaySettings {
         keep_cli_waiting: own.get("keep_cli_waiting", default.keep_cli_waiting),
         forward_user: own.get("forward_user", default.forward_user),
         allow_limited_user_options: own.get("allow_limited_user_options", default.allow_limited_user_options),
+        allow_unsigned_jobs: own.get("allow_unsigned_jobs", default.allow_unsigned_jobs),
         forward_runner_data: own.get("forward_runner_data", default.forward_runner_data),
         events_include: own.get("events_include", default.events_include),
         events_exclude: own.get("events_exclude", default.events_exclude),
@@ -37,8 +39,10 @@ pub fn read(master: &Section, minion: &Section) -> RelaySettings {
         job_table_max_bytes: size("job_table_max_bytes", 1 << 10, default.job_table_max_bytes),
         log_format: own.get("log_format", default.log_format),
     };
-    if relay.spool_dir.as_deref().is_some_and(|dir| dir.is_relative()) {
-        own.problem("spool_dir", "is a relative path", "start it with /");
+    for (key, dir) in [("state_dir", &relay.state_dir), ("spool_dir", &relay.spool_dir)] {
+        if dir.as_deref().is_some_and(|dir| dir.is_relative()) {
+            own.problem(key, "is a relative path", "start it with /");
+        }
     }
     if relay.on_violation == OnViolation::Quarantine && own.read::<PathBuf>("spool_dir").is_none() {
         own.problem("on_violation", "is quarantine, which keeps returns in files", "set `spool_dir` too");

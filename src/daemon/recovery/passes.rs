@@ -1,99 +1,112 @@
-//! Makes the passes over the lower job cache that [`CatchUp`] asks for.
+//! Makes the passes over the lower job cache that [`CatchUp`](crate::catch_up::CatchUp) asks for.
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{Hub, off_thread};
-use crate::catch_up::{CatchUp, Pass, Rebuilder, Scan, Stored};
+use super::{Recovery, clock};
+use crate::catch_up::{Pass, Rebuilder, Scan, Stored, Verdict};
 use crate::lower::job_cache::JobCache;
+use crate::process::disk;
 use crate::relay::Source;
-use crate::salt::time::Now;
 
-const IDLE_POLL: Duration = Duration::from_millis(500);
+const IDLE_POLL: Duration = Duration::from_millis(250);
 const ROOM_POLL: Duration = Duration::from_millis(50);
 /// The pause for each rebuilt return. It leaves the lower master its disk, and the relay's thread to the bus.
 const PACE: Duration = Duration::from_micros(500);
-/// How many returns are listed at a time.
+/// How many entries of the cache are listed at a time.
 const LISTED: usize = 256;
 
-/// There is one for each upper master and one for gaps in the bus, so that none waits for another's queue.
+/// There is one for each upper master, so that none waits for another's queue.
 pub struct Runner {
-    pub hub: Rc<Hub>,
+    pub recovery: Rc<Recovery>,
     pub cache: JobCache,
-    pub catch_up: Rc<RefCell<CatchUp>>,
-    pub names: Vec<String>,
-    pub upper: Option<usize>,
+    pub upper: usize,
+    pub name: String,
 }
 
 #[derive(Default)]
 struct Outcome {
     rebuilt: u64,
-    failed: u64,
-    first_error: Option<String>,
+    /// Returns whose files are damaged or too large.
+    hopeless: Faults,
+    /// Reads that may work another time.
+    failed: Faults,
+}
+
+#[derive(Default)]
+struct Faults {
+    count: u64,
+    first: Option<io::Error>,
 }
 
 impl Runner {
     pub async fn run(self) {
-        let cause = match self.upper {
-            Some(upper) => format!("that the full queue for {} dropped", self.names[upper]),
-            None => "that were missed on the lower bus".into(),
-        };
+        let (catch_up, name) = (&self.recovery.catch_up, &self.name);
         loop {
             sleep(IDLE_POLL).await;
-            let due =
-                self.has_room().then(|| self.catch_up.borrow_mut().begin(self.upper, SystemTime::now()));
-            let Some(pass) = due.flatten() else { continue };
-            let Outcome { rebuilt, failed, first_error } = self.make(&pass).await;
-            let goes_on = self.catch_up.borrow_mut().finish(pass, failed == 0, SystemTime::now());
-            if rebuilt > 0 {
-                tracing::warn!("Caught up {rebuilt} returns {cause}, from the lower job cache");
+            let due = self.has_room().then(|| catch_up.borrow_mut().begin(self.upper, clock()));
+            let Some(mut pass) = due.flatten() else { continue };
+            let mut outcome = Outcome::default();
+            if let Err(error) = self.make(&mut pass, &mut outcome).await {
+                outcome.failed.add(error);
             }
-            if let Some(error) = first_error {
-                let next = if goes_on { "Trying again in a minute" } else { "Giving up on those" };
-                tracing::error!(
-                    "{failed} reads failed in the search for returns {cause}; the first: {error}. {next}"
+            let Outcome { rebuilt, hopeless, failed } = outcome;
+            if rebuilt > 0 {
+                tracing::warn!(
+                    "Caught up {rebuilt} returns from the lower job cache, in the search for {name}"
                 );
             }
+            if let Faults { count, first: Some(error) } = hopeless {
+                tracing::error!("{count} missed returns cannot be rebuilt; the first is {error}");
+            }
+            let verdict = catch_up.borrow_mut().finish(pass, failed.count == 0, clock());
+            let (span, next) = match verdict {
+                Verdict::Done => continue,
+                Verdict::Retry(span, seconds) => (span, format!("Trying again in {seconds} s")),
+                Verdict::GivenUp(span) => (span, "Giving up; `syndic-relay replay` can send them".into()),
+            };
+            let Faults { count, first: Some(error) } = failed else { continue };
+            tracing::error!(
+                "Returns {span} may be missing on {name}: {count} reads of the lower job cache failed, the first \
+                 with: {error}. {next}"
+            );
         }
     }
 
-    async fn make(&self, pass: &Pass) -> Outcome {
-        let (mut outcome, cache, since) = (Outcome::default(), self.cache.clone(), pass.since());
-        let mut scan = match off_thread(move || Scan::since(&cache, since)).await {
-            Ok(scan) => scan,
-            // The master has stored nothing yet.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return outcome,
-            Err(error) => {
-                outcome.fail(error);
-                return outcome;
-            }
-        };
+    async fn make(&self, pass: &mut Pass, outcome: &mut Outcome) -> io::Result<()> {
+        let (cache, since) = (self.cache.clone(), pass.since());
+        let Some(mut scan) = open(move || Scan::since(&cache, since)).await? else { return Ok(()) };
         let mut rebuilder = Rebuilder::new(self.cache.clone());
         loop {
-            let listed: Vec<_>;
-            (listed, scan) = off_thread(move || (scan.by_ref().take(LISTED).collect(), scan)).await;
+            let listed;
+            (listed, scan) = list_some(scan).await?;
             if listed.is_empty() {
-                self.let_last_ones_settle().await;
-                return outcome;
+                return Ok(());
             }
-            let found =
-                listed.into_iter().filter_map(|stored| stored.map_err(|error| outcome.fail(error)).ok());
-            let mut owed: VecDeque<_> =
-                found.filter(|stored| self.catch_up.borrow_mut().is_owed(pass, stored)).collect();
+            let found = listed
+                .into_iter()
+                .filter_map(|stored| stored.map_err(|error| outcome.failed.add(error)).ok());
+            let mut owed: VecDeque<_> = found.filter(|stored| self.is_owed(pass, stored)).collect();
             while !owed.is_empty() {
                 let rebuilt;
-                (rebuilt, owed, rebuilder) =
-                    off_thread(move || (rebuilder.take_some(&mut owed), owed, rebuilder)).await;
+                (rebuilt, owed, rebuilder) = disk::JOB_SCANS
+                    .run(move || Ok((rebuilder.take_some(&mut owed), owed, rebuilder)))
+                    .await?;
                 let pause = PACE * rebuilt.len() as u32;
                 for (stored, body) in rebuilt {
                     match body {
                         Ok(body) => outcome.rebuilt += u64::from(self.feed(pass, &stored, &body).await),
-                        Err(error) => outcome.fail(error),
+                        Err(error)
+                            if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::FileTooLarge) =>
+                        {
+                            self.recovery.catch_up.borrow_mut().pass_over(&stored, clock());
+                            outcome.hopeless.add(error);
+                        }
+                        Err(error) => outcome.failed.add(error),
                     }
                 }
                 sleep(pause).await;
@@ -102,38 +115,66 @@ impl Runner {
     }
 
     /// Says whether the return was still owed once there was room: its event may have come in the meantime.
-    async fn feed(&self, pass: &Pass, stored: &Stored, body: &[u8]) -> bool {
+    async fn feed(&self, pass: &mut Pass, stored: &Stored, body: &[u8]) -> bool {
         while !self.has_room() {
             sleep(ROOM_POLL).await;
         }
-        let is_owed = self.catch_up.borrow_mut().is_owed(pass, stored);
-        if is_owed {
-            self.hub
-                .tell(|relay, now| relay.on_event(body, Source::JobCache { only_upper: self.upper }, now));
-        }
-        is_owed
-    }
-
-    /// A return that waits for its job's record is in no queue yet, so a crash would lose it with its window.
-    async fn let_last_ones_settle(&self) {
-        for _ in 0..100 {
-            sleep(ROOM_POLL).await;
-            if self.hub.relay().status(Now::read()).lower.waiting == 0 {
-                return;
+        self.recovery.hub.tell(|relay, now| {
+            // The bus reader or another pass may just have queued it.
+            self.recovery.each_turn(relay, now);
+            let is_owed = self.is_owed(pass, stored);
+            if is_owed {
+                relay.on_event(body, Source::JobCache { only_upper: Some(self.upper) }, now);
+                self.recovery.each_turn(relay, now);
             }
-        }
+            is_owed
+        })
     }
 
-    /// After a gap, one queue with room is enough. What a full one drops is owed to its master separately.
+    fn is_owed(&self, pass: &mut Pass, stored: &Stored) -> bool {
+        self.recovery.catch_up.borrow_mut().is_owed(pass, stored, clock())
+    }
+
     fn has_room(&self) -> bool {
-        let is_served = |upper: &usize| self.upper.is_none_or(|only| only == *upper);
-        (0..self.names.len()).filter(is_served).any(|upper| self.hub.relay().has_room(upper))
+        self.recovery.hub.relay().has_room(self.upper)
     }
 }
 
-impl Outcome {
-    fn fail(&mut self, error: io::Error) {
-        self.failed += 1;
-        self.first_error.get_or_insert_with(|| error.to_string());
+impl Faults {
+    fn add(&mut self, error: io::Error) {
+        self.count += 1;
+        self.first.get_or_insert(error);
     }
+}
+
+/// Goes through a listing of the job cache, which is opened and read off the relay's thread.
+pub async fn for_each_off_thread<I: Iterator<Item: Send> + Send + 'static>(
+    listing: impl FnOnce() -> io::Result<I> + Send + 'static,
+    mut visit: impl FnMut(I::Item),
+) -> io::Result<()> {
+    let Some(mut listing) = open(listing).await? else { return Ok(()) };
+    loop {
+        let listed;
+        (listed, listing) = list_some(listing).await?;
+        if listed.is_empty() {
+            return Ok(());
+        }
+        listed.into_iter().for_each(&mut visit);
+    }
+}
+
+/// None if the master has stored nothing yet.
+async fn open<I: Send + 'static>(
+    listing: impl FnOnce() -> io::Result<I> + Send + 'static,
+) -> io::Result<Option<I>> {
+    match disk::JOB_SCANS.run(listing).await {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        opened => opened.map(Some),
+    }
+}
+
+async fn list_some<I: Iterator<Item: Send> + Send + 'static>(
+    mut listing: I,
+) -> io::Result<(Vec<I::Item>, I)> {
+    disk::JOB_SCANS.run(move || Ok((listing.by_ref().take(LISTED).collect(), listing))).await
 }

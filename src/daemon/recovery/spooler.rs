@@ -12,9 +12,9 @@ use bytes::Bytes;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::{Alarm, Hub, off_thread};
-use crate::catch_up::CatchUp;
-use crate::spool::{Group, Lane, Log, OpenError, Spool};
+use crate::daemon::alarm::Alarm;
+use crate::daemon::{Hub, off_thread};
+use crate::spool::{Group, Lane, Log, OpenError, RecordId, Spool};
 use crate::status::SpoolStatus;
 
 /// A crash loses what happened in this time. A longer one spares more items the disk.
@@ -25,12 +25,18 @@ const SLOW_WRITE: Duration = Duration::from_secs(15);
 
 pub struct Spooler {
     pub spool: RefCell<Spool>,
-    catch_up: Rc<RefCell<CatchUp>>,
-    next_mark: Cell<u64>,
     status: RefCell<SpoolStatus>,
     alarm: RefCell<Alarm>,
     /// Whether the log has told of a fault and not yet of its end.
     is_reported: Cell<bool>,
+}
+
+/// The catch-up state that a version 1 spool can hold, oldest first. The bookmark takes it over.
+#[derive(Default)]
+pub struct OldMarks {
+    pub marks: Vec<Vec<u8>>,
+    pub ledger: Vec<Vec<u8>>,
+    pub records: Vec<RecordId>,
 }
 
 impl Spooler {
@@ -39,36 +45,33 @@ impl Spooler {
         max_bytes: u64,
         uppers: &[String],
         hub: &Hub,
-        catch_up: Rc<RefCell<CatchUp>>,
+        old: &mut OldMarks,
     ) -> Result<(Rc<Self>, Log), OpenError> {
         let mut spool = Spool::new(uppers.iter().cloned());
-        let (mut restored, mut marks, mut strays) = (0, 0, BTreeMap::<String, u64>::new());
+        let (mut restored, mut strays) = (0, BTreeMap::<String, u64>::new());
         let log = Log::open(dir, max_bytes, |record, entry| match entry.lane {
             Lane::Queue(name) => {
                 let Some(upper) = uppers.iter().position(|upper| upper == name) else {
                     return *strays.entry(name.into()).or_default() += 1;
                 };
-                let seq =
+                let id =
                     hub.tell(|relay, now| relay.restore(upper, Bytes::copy_from_slice(entry.payload), now));
-                restored += u64::from(seq.is_some());
-                match seq {
-                    Some(seq) => spool.adopt(Lane::Queue(upper as u32), seq, record),
+                restored += u64::from(id.is_some());
+                match id {
+                    Some(id) => spool.adopt(upper, id, record),
                     None => spool.discard(record),
                 }
             }
-            Lane::Ledger => {
-                spool.adopt(Lane::Ledger, catch_up.borrow_mut().restore_ledger(entry.payload), record)
+            Lane::Ledger | Lane::Mark => {
+                if entry.lane == Lane::Mark { &mut old.marks } else { &mut old.ledger }
+                    .push(entry.payload.into());
+                old.records.push(record);
             }
-            Lane::Mark if catch_up.borrow_mut().restore_mark(entry.payload) => {
-                spool.adopt(Lane::Mark, marks, record);
-                marks += 1;
-            }
-            Lane::Mark => spool.discard(record),
         })?;
 
         tracing::info!("Queued {restored} items from the spool in {}", dir.display());
         if log.damaged() > 0 {
-            let hint = "`syndic-relay replay` can send any returns that they held";
+            let hint = "any returns that they held are left to catch-up";
             tracing::error!("Skipped {} torn or corrupt records in the spool: {hint}", log.damaged());
         }
         for (name, count) in strays {
@@ -78,8 +81,6 @@ impl Spooler {
             SpoolStatus { bytes: log.bytes(), max_bytes, damaged: log.damaged(), ..Default::default() };
         let spooler = Self {
             spool: spool.into(),
-            catch_up,
-            next_mark: marks.into(),
             status: status.into(),
             alarm: RefCell::default(),
             is_reported: false.into(),
@@ -95,7 +96,8 @@ impl Spooler {
     pub async fn run(self: Rc<Self>, mut log: Log, closing: CancellationToken) {
         loop {
             let (is_closing, mut pause) = (closing.is_cancelled(), WRITE_INTERVAL);
-            match self.next_group() {
+            let group = self.spool.borrow_mut().take_group();
+            match group {
                 Some(group) => {
                     let (is_full, is_written);
                     is_full = group.is_full();
@@ -112,20 +114,6 @@ impl Spooler {
             }
             closing.run_until_cancelled(sleep(pause)).await;
         }
-    }
-
-    fn next_group(&self) -> Option<Group> {
-        let mut spool = self.spool.borrow_mut();
-        if !spool.holds_mark()
-            && let Some(checkpoint) = self.catch_up.borrow_mut().checkpoint()
-        {
-            for (number, record) in checkpoint.ledger_records {
-                spool.put(Lane::Ledger, number, record.into());
-            }
-            checkpoint.obsolete_records.into_iter().for_each(|number| spool.remove(Lane::Ledger, number));
-            spool.put(Lane::Mark, self.next_mark.replace(self.next_mark.get() + 1), checkpoint.mark.into());
-        }
-        spool.take_group()
     }
 
     async fn write(&self, group: Group, mut log: Log) -> (Log, bool) {

@@ -9,8 +9,9 @@ use std::time::{Instant, SystemTime};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::{Alarm, off_thread};
 use crate::contract::Violation;
+use crate::daemon::alarm::Alarm;
+use crate::daemon::off_thread;
 use crate::quarantine::{Held, Quarantine};
 use crate::salt::event::Event;
 use crate::salt::time::Now;

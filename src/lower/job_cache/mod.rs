@@ -20,8 +20,6 @@ use std::io;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
-
 use crate::config::{HashType, LowerSettings};
 use crate::salt::ids::{Jid, MinionId};
 use crate::salt::msgpack::{Fields, Value};
@@ -171,6 +169,11 @@ impl Job {
         Ok(self.folder.read(".load.p", MAX_FILE_BYTES)?.filter(is_map))
     }
 
+    /// When the job was last published, or its first return stored in the place of a load.
+    pub fn loaded_at(&self) -> io::Result<Option<SystemTime>> {
+        self.folder.modified(".load.p")
+    }
+
     pub fn result(&self, minion: &MinionId) -> io::Result<Option<Vec<u8>>> {
         self.minion_file(minion, "return.p", MAX_FILE_BYTES)
     }
@@ -215,9 +218,4 @@ impl Job {
 /// one from `salt-syndic` has `Minions`.
 pub fn is_own_publication(load: Value) -> bool {
     load.get("cmd").and_then(Value::as_str) == Some("publish") && load.get("Minions").is_none()
-}
-
-/// Stands for one minion's return to one job. The spool stores these, so the function may never change.
-pub fn return_key(jid: &str, minion: &str) -> u64 {
-    xxh3_64_with_seed(minion.as_bytes(), xxh3_64(jid.as_bytes()))
 }

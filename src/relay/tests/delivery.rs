@@ -2,20 +2,20 @@
 
 use super::master::POISON;
 use super::*;
-use crate::relay::Notice;
+use crate::catch_up::Step;
 use crate::salt::request::Outcome;
 
-fn answer_many(rig: &mut Rig, jid: &str, count: usize) {
+pub fn answer_many(rig: &mut Rig, jid: &str, count: usize) {
     (0..count).for_each(|n| rig.answer(jid, &format!("web{n}"), json!({"return": n})));
 }
 
-fn rig_with_job(change: impl FnOnce(&mut Settings)) -> Rig {
+pub fn rig_with_job(change: impl FnOnce(&mut Settings)) -> Rig {
     let mut rig = Rig::with(1, change);
     rig.publish(0, JID, json!({}));
     rig
 }
 
-fn requests(rig: &mut Rig) -> Vec<(u64, crate::salt::request::Request)> {
+pub fn requests(rig: &mut Rig) -> Vec<(u64, crate::salt::request::Request)> {
     std::iter::from_fn(|| rig.relay.next_request(0, rig.now)).collect()
 }
 
@@ -49,16 +49,6 @@ fn a_slow_answer_is_no_reason_to_resend() {
     assert_eq!(requests(&mut rig).len(), 1);
     rig.wait(seconds(100));
     assert!(rig.returns(0).is_empty());
-}
-
-#[test]
-fn an_item_that_the_master_fails_on_is_set_aside_alone() {
-    let mut rig = rig_with_job(|_| {});
-    (0..5)
-        .for_each(|n| rig.answer(JID, "web", if n == 2 { json!({POISON: 1}) } else { json!({"return": n}) }));
-    assert_eq!(column(&rig.returns(0), "return"), json!([0, 1, 0, 1, 3, 4]));
-    let flow = &rig.status().uppers[0].returns;
-    assert_eq!((flow.delivered, flow.dropped["rejected"], flow.resent), (4, 1, 5));
 }
 
 #[test]
@@ -108,7 +98,11 @@ fn a_full_queue_drops_events_first_and_notes_the_returns_it_misses() {
     let mut rig = rig_with_job(|settings| settings.relay.queue_max_bytes = 20_000);
     (0..10).for_each(|_| rig.fire("beacon", json!({})));
     answer_many(&mut rig, JID, 100);
-    let missed = rig.relay.take_notices().filter(|notice| matches!(notice, Notice::Missed { .. })).count();
+    let missed = rig
+        .relay
+        .take_notices()
+        .filter(|notice| matches!(notice, Notice::Return(_, Step::Missed(_))))
+        .count();
     let upper = rig.status().uppers.remove(0);
     assert!(upper.queue_bytes <= 20_000 && missed > 0);
     assert_eq!(

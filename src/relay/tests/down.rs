@@ -131,3 +131,41 @@ fn held_jobs_are_bounded_and_those_that_wait_their_turn_do_not_expire() {
     rig.wait(seconds(60));
     assert_eq!((rig.published().len(), rig.status().uppers[0].jobs["overflow"]), (15, 5));
 }
+
+#[test]
+fn a_job_that_ran_is_refused_after_a_restart_but_one_that_expired_is_not() {
+    let mut rig = Rig::new();
+    rig.publish(0, "ran", json!({}));
+    assert_eq!(rig.published().len(), 1);
+    rig.relay.on_bus_lost();
+    rig.publish(0, "expired", json!({}));
+    rig.wait(seconds(6));
+    rig.restart(true);
+    ["ran", "expired"].into_iter().for_each(|jid| rig.publish(0, jid, json!({})));
+    assert_eq!(column(&rig.published(), "jid"), json!(["expired"]));
+}
+
+#[test]
+fn jobs_expire_behind_one_that_a_frozen_master_does_not_answer() {
+    let mut rig = Rig::new();
+    (0..5).for_each(|n| rig.publish(0, &format!("job{n}"), json!({"to": 5})));
+    rig.publish(0, "patient", json!({"to": 60}));
+    rig.relay.next_publish(rig.now).unwrap();
+    rig.now = rig.now + seconds(40);
+    assert!(rig.status().unready_reason().unwrap().contains("stalled"));
+    rig.relay.on_published(Published::Accepted { minions: Vec::new() }, rig.now);
+    assert_eq!(column(&rig.published(), "jid"), json!(["patient"]));
+    assert_eq!((rig.status().uppers[0].jobs["expired"], rig.status().is_ready()), (4, true));
+}
+
+#[test]
+fn a_stall_shows_until_the_master_answers_a_ping_when_no_job_is_left() {
+    let mut rig = Rig::new();
+    rig.publish(0, JID, json!({}));
+    rig.relay.next_publish(rig.now).unwrap();
+    rig.relay.on_published(Published::Unreachable("no handshake".into()), rig.now);
+    rig.wait(seconds(10));
+    assert!(rig.status().lower.stalled && rig.relay.wants_lower_ping());
+    rig.relay.on_lower_ping_answered();
+    assert!(rig.status().is_ready());
+}

@@ -207,3 +207,34 @@ fn the_mark_of_a_cluster_peer_moves_into_the_annotation() {
         }
     }
 }
+
+fn beat(rig: &mut Rig, relay: &str, number: u32) {
+    rig.fire(&format!("syndic/{relay}/heartbeat"), json!({"interval_seconds": 10.0, "n": number}));
+}
+
+#[test]
+fn only_the_latest_heartbeat_of_each_living_relay_below_goes_up_ahead_of_a_backlog() {
+    let mut rig = Rig::new();
+    rig.link(0, LinkState::Connecting);
+    (0..100).for_each(|_| rig.fire("backlog", json!({})));
+    beat(&mut rig, "dead", 0);
+    for number in 0..3 {
+        rig.wait(seconds(10));
+        ["east", "west"].into_iter().for_each(|relay| beat(&mut rig, relay, number));
+    }
+    rig.link(0, LinkState::Connected);
+    rig.wait(seconds(1));
+    assert_eq!(rig.uppers[0].tags()[..2], ["syndic/east/heartbeat", "syndic/west/heartbeat"]);
+    assert_eq!(column(&rig.uppers[0].find("*/heartbeat"), "n"), json!([2, 2]));
+    assert_eq!(rig.status().lower.filtered["stale_heartbeat"], 5);
+}
+
+#[test]
+fn a_heartbeat_whose_request_failed_is_not_sent_again() {
+    let mut rig = Rig::new();
+    beat(&mut rig, "east", 0);
+    let (ticket, _) = rig.relay.next_request(0, rig.now).unwrap();
+    rig.relay.on_outcome(0, ticket, crate::salt::request::Outcome::Unknown("lost".into()), rig.now);
+    rig.wait(seconds(1));
+    assert_eq!((rig.uppers[0].tags().len(), rig.status().uppers[0].events.dropped["stale"]), (0, 1));
+}

@@ -196,3 +196,22 @@ fn a_minion_cannot_hide_another_by_calling_it_a_relay() {
     rig.run();
     assert_eq!(rig.uppers[0].lists[JID], json!(["web1", "web2"]));
 }
+
+#[test]
+fn a_list_that_100_relays_below_add_to_is_not_sent_whole_each_time() {
+    let mut rig = running_job("web*", KeepCliWaiting::Never);
+    for relay in 0..100 {
+        let minions: Vec<_> = (0..1000).map(|n| format!("m{relay}-{n}")).collect();
+        rig.fire(JID, json!({"jid": JID, "minions": minions}));
+        rig.wait(seconds(1));
+    }
+    rig.wait(seconds(11));
+    let names = |glob: &str| -> usize {
+        let lists = rig.uppers[0].bus.iter().filter(|event| event.tag == glob);
+        lists
+            .map(|list| crate::salt::msgpack::Value::parse(&list.data).unwrap().get("minions").unwrap().len())
+            .sum()
+    };
+    assert_eq!((names(JID), rig.uppers[0].lists[JID].as_array().unwrap().len()), (100_002, 100_002));
+    assert!(names("syndic/relay/expected") < 300_000, "{}", names("syndic/relay/expected"));
+}

@@ -1,6 +1,6 @@
 //! An upper master in memory. It handles requests as Salt does, faults included.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value as Json;
 
@@ -18,6 +18,12 @@ pub struct Master {
     pub loads: HashMap<String, Vec<u8>>,
     /// The stored list of each job. As before 3008, each replaces the last.
     pub lists: HashMap<String, Json>,
+    /// `require_minion_sign_messages`.
+    pub demands_signatures: bool,
+    /// While its job cache is full it fails on records, and fires returns without storing them.
+    pub is_full: bool,
+    /// The job and minion of each return that it has stored.
+    pub stored: HashSet<(String, String)>,
 }
 
 pub struct Fired {
@@ -32,6 +38,9 @@ impl Master {
         load.extend_from_slice(&request.body.parts().concat());
         let load = Fields::scan(&load).expect("a request is one well-formed map");
         let finished = match request.command {
+            "_return" if self.demands_signatures => return Outcome::Declined,
+            "_return" => Some(()),
+            "_syndic_return" if self.demands_signatures => Some(()),
             "_syndic_return" => load.get("load").unwrap().items().try_for_each(|entry| self.store(entry)),
             _ => self.fire(&load),
         };
@@ -51,7 +60,7 @@ impl Master {
     fn store(&mut self, entry: Value) -> Option<()> {
         let jid = entry.get("jid").unwrap().as_str().unwrap();
         if let Some(load) = entry.get("load").filter(|load| load.is_truthy()) {
-            self.loads.insert(jid.into(), load.raw().into());
+            (!self.is_full).then(|| self.loads.insert(jid.into(), load.raw().into()))?;
         }
         // Python keeps the last value of a repeated key.
         let items: Vec<_> = entry.get("return").unwrap().entries().collect();
@@ -62,10 +71,14 @@ impl Master {
             }
             let tag = format!("salt/job/{jid}/ret/{}", item.get("id").unwrap_or(minion).as_str().unwrap());
             self.bus.push(Fired { tag, data: item.raw().into() });
+            if self.is_full {
+                continue;
+            }
             match self.loads.get(jid) {
                 Some(load) => Value::parse(load).unwrap().get("tgt").map(|_| ())?,
                 None => drop(self.loads.insert(jid.into(), item.raw().into())),
             }
+            self.stored.insert((jid.into(), minion.as_str().unwrap().into()));
         }
         Some(())
     }

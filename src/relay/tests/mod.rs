@@ -3,7 +3,9 @@
 mod delivery;
 mod down;
 mod events;
+mod failures;
 mod lists;
+mod lookups;
 mod master;
 mod returns;
 mod routes;
@@ -15,7 +17,7 @@ use std::time::Duration;
 use master::Master;
 use serde_json::{Value as Json, json};
 
-use super::{Lookup, Relay, Source, TICK};
+use super::{Lookup, Notice, Relay, Source, TICK, Unanswered};
 use crate::config::{Settings, UpperMaster};
 use crate::lower::job_cache::JobRecord;
 use crate::salt::event::Event;
@@ -36,6 +38,7 @@ struct Rig {
     /// The lower job cache: loads by jid, and results by minion.
     loads: HashMap<String, Json>,
     results: HashMap<String, Json>,
+    is_cache_failing: bool,
 }
 
 fn settings(uppers: usize) -> Settings {
@@ -60,6 +63,7 @@ impl Rig {
             uppers: (0..uppers).map(|_| Master::default()).collect(),
             loads: HashMap::new(),
             results: HashMap::new(),
+            is_cache_failing: false,
         };
         rig.relay.on_bus_connected(&[], now);
         (0..uppers).for_each(|upper| rig.link(upper, LinkState::Connected));
@@ -68,6 +72,22 @@ impl Rig {
 
     fn link(&mut self, upper: usize, state: LinkState) {
         self.relay.on_link(upper, state, String::new(), self.now);
+        // A new connection begins with a probe.
+        if let Some((ticket, probe)) = self.relay.next_request(upper, self.now) {
+            self.relay.on_outcome(upper, ticket, self.uppers[upper].handle(&probe), self.now);
+        }
+    }
+
+    /// Starts the relay anew, with the history that it has given notice of if it `remembers`.
+    fn restart(&mut self, remembers: bool) {
+        let new = Relay::new(&self.relay.settings, REQUEST_BYTES, 7, self.now);
+        for notice in std::mem::replace(&mut self.relay, new).take_notices() {
+            if let (Notice::History(change), true) = (notice, remembers) {
+                self.relay.restore_history(change);
+            }
+        }
+        self.relay.on_bus_connected(&[], self.now);
+        (0..self.uppers.len()).for_each(|upper| self.link(upper, LinkState::Connected));
     }
 
     /// An upper master publishes `test.ping` to all, with `changes`, and stores it.
@@ -133,7 +153,11 @@ impl Rig {
                     .loads
                     .get(jid.as_str())
                     .map(|load| JobRecord { load: from_json(load), minions: Vec::new() });
-                self.relay.on_record(&jid, record, self.now);
+                self.relay.on_record(
+                    &jid,
+                    if self.is_cache_failing { Err(Unanswered) } else { Ok(record) },
+                    self.now,
+                );
             }
             Lookup::Result { jid, minion } => {
                 let result = self.results.get(minion.as_str()).map(from_json);

@@ -153,11 +153,12 @@ fn a_return_stays_trimmed_if_the_whole_is_missing_or_too_large_to_send() {
 }
 
 #[test]
-fn returns_go_on_when_the_job_cache_never_answers() {
-    let mut rig = Rig::new();
-    (0..20).for_each(|n| rig.answer(JID, &format!("web{n}"), json!({"return": "x".repeat(1 << 19)})));
-    assert_eq!(rig.relay.take_lookups().len(), 1);
-    assert_eq!(rig.returns(0).len(), 20);
+fn returns_go_on_when_more_wait_for_the_job_cache_than_there_is_memory_for() {
+    let mut rig = Rig::with(1, |settings| settings.relay.queue_max_bytes = 16 << 20);
+    (0..40).for_each(|n| rig.answer(JID, &format!("web{n}"), json!({"return": "x".repeat(1 << 19)})));
+    assert_eq!((rig.relay.take_lookups().len(), rig.status().lower.waiting), (1, 0));
+    let missed = rig.status().uppers[0].returns.dropped["queue_full"] as usize;
+    assert_eq!((rig.returns(0).len(), missed), (29, 11));
 }
 
 #[test]

@@ -129,16 +129,16 @@ fn forward_all_events_gives_the_other_masters_a_copy_and_a_record() {
 }
 
 #[test]
-fn a_return_rebuilt_for_one_master_reaches_no_other() {
+fn a_rebuilt_return_is_left_to_the_master_with_a_claim_and_otherwise_routed_as_a_live_one() {
     let mut rig = ordered();
-    rig.publish(0, JID, json!({}));
+    rig.publish(1, JID, json!({}));
     for (jid, upper) in [(JID, 0), (JID, 1), ("nobodys", 1)] {
         let body = Event::body(&format!("salt/job/{jid}/ret/web"), &from_json(&clean_return(jid, "web")));
         rig.relay.on_event(&body, Source::JobCache { only_upper: Some(upper) }, rig.now);
     }
     assert_eq!(counts(&mut rig), [1, 1]);
     assert_eq!(
-        (&rig.returns(0)[0]["_relay"]["rebuilt"], &rig.returns(1)[0]["jid"]),
+        (&rig.returns(1)[0]["_relay"]["rebuilt"], &rig.returns(0)[0]["jid"]),
         (&json!(true), &json!("nobodys"))
     );
 }

@@ -21,7 +21,7 @@ impl Site {
 
     fn meet(&self, master: usize, key: &PrivateKey) -> Result<(), LinkError> {
         let (pins, session) = (Pins::new(&self.0, &self.0.uppers[master]), session(key, 1));
-        if pins.judge(&session)? {
+        if pins.judge(&session.master_key, None)? {
             assert!(pins.pin(&session.master_key)?.starts_with(&self.1));
         }
         Ok(())

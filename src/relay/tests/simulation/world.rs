@@ -7,8 +7,8 @@ use bytes::Bytes;
 use fastrand::Rng;
 use serde_json::json;
 
+use crate::catch_up::{ReturnId, Step};
 use crate::config::Failover;
-use crate::lower::job_cache::return_key;
 use crate::queue::{Item, Kind};
 use crate::relay::tests::master::{Master, POISON};
 use crate::relay::tests::{REQUEST_BYTES, Rig};
@@ -27,7 +27,7 @@ pub struct World {
     /// How many more times than once each upper master may see an `n`.
     pub may_repeat: HashMap<(usize, usize), usize>,
     /// The jobs and minions that the relay said it missed, for the catch-up.
-    pub missed: HashSet<u64>,
+    pub missed: Vec<ReturnId>,
     /// The last status of each run of the relay.
     pub lives: Vec<Status>,
     /// What was in memory only when a run ended.
@@ -79,7 +79,7 @@ impl World {
             jobs: Vec::new(),
             fired: Vec::new(),
             may_repeat: HashMap::new(),
-            missed: HashSet::new(),
+            missed: Vec::new(),
             lives: Vec::new(),
             lost_in_crash: HashSet::new(),
             restored: 0,
@@ -102,7 +102,7 @@ impl World {
             50..80 => self.advance_flight(),
             80..84 => self.fail_flight(),
             84..86 => self.disconnect(upper),
-            86..92 => self.rig.link(upper, LinkState::Connected),
+            86..92 => self.connect(upper),
             92..99 => self.pass(pause),
             _ => self.crash(),
         }
@@ -111,7 +111,7 @@ impl World {
 
     /// Mends the links, and runs until nothing is left.
     pub fn heal(&mut self) {
-        (0..self.rig.uppers.len()).for_each(|upper| self.rig.link(upper, LinkState::Connected));
+        (0..self.rig.uppers.len()).for_each(|upper| self.connect(upper));
         for _ in 0..10_000 {
             self.collect();
             if self.rig.relay.is_drained() && self.flights.is_empty() {
@@ -119,7 +119,8 @@ impl World {
             }
             self.answer_lookup();
             self.advance_flight();
-            self.pass(Duration::from_millis(50));
+            // With nothing in flight, what is left waits for a retry.
+            self.pass(Duration::from_millis(if self.flights.is_empty() { 10_000 } else { 50 }));
         }
         self.lives.push(self.rig.status());
     }
@@ -186,6 +187,10 @@ impl World {
         self.land(at, fault("rotated".into()));
     }
 
+    fn connect(&mut self, upper: usize) {
+        self.rig.relay.on_link(upper, LinkState::Connected, String::new(), self.rig.now);
+    }
+
     fn disconnect(&mut self, upper: usize) {
         self.rig.link(upper, LinkState::Connecting);
         while let Some(at) = self.flights.iter().position(|flight| flight.upper == upper) {
@@ -232,12 +237,12 @@ impl World {
         self.lookups.extend(self.rig.relay.take_lookups());
         for notice in self.rig.relay.take_notices() {
             match notice {
-                Notice::Queued { upper, seq, payload } => {
-                    assert!(self.journal.insert((upper, seq), payload).is_none())
+                Notice::Queued { upper, id, payload } => {
+                    assert!(self.journal.insert((upper, id), payload).is_none())
                 }
-                Notice::Left { upper, seq } => assert!(self.journal.remove(&(upper, seq)).is_some()),
-                Notice::Missed { key, .. } => drop(self.missed.insert(key)),
-                Notice::Settled { .. } | Notice::Quarantine { .. } => {}
+                Notice::Left { upper, id, .. } => assert!(self.journal.remove(&(upper, id)).is_some()),
+                Notice::Return(id, Step::Missed(_)) => self.missed.push(id),
+                Notice::Return(..) | Notice::History(_) | Notice::Quarantine { .. } => {}
             }
         }
         for upper in 0..self.rig.uppers.len() {
@@ -253,7 +258,8 @@ impl World {
     }
 
     pub fn was_missed(&self, (job, minion): (usize, &str)) -> bool {
-        self.missed.contains(&return_key(&self.jobs[job].jid, minion))
+        let wanted = ReturnId::new(self.jobs[job].jid.as_bytes(), minion.as_bytes(), self.rig.now.wall);
+        self.missed.iter().any(|id| id.key == wanted.key)
     }
 }
 
