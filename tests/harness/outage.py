@@ -72,6 +72,7 @@ class FaultySite:
     cable: Cable
     relay: Relay
     crowd: Crowd
+    behind: Minion
 
     @classmethod
     def build(
@@ -79,11 +80,11 @@ class FaultySite:
     ) -> "FaultySite":
         top = Master(lab, "upper", releases[0], UPPER | (upper or {}))
         bottom = Master(lab, "lower", releases[1], EAUTH)
-        Minion(bottom, "behind")
+        behind = Minion(bottom, "behind")
         cable = Cable(top)
         relay = Relay(bottom, top, master={"syndic_master": cable.address})
         lab.prove()
-        return cls(lab, top, bottom, cable, relay, Crowd(bottom))
+        return cls(lab, top, bottom, cable, relay, Crowd(bottom), behind)
 
     def ping(self) -> Job:
         """A job that both masters have on record, with nothing left in flight."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shutil
 import time
+import urllib.error
 import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
@@ -153,6 +154,11 @@ class Relay(Link):
         return settings
 
     @property
+    def state_dir(self) -> Path:
+        """Where the bookmark is by default."""
+        return self.root / "var/lib/syndic-relay" / self.id
+
+    @property
     def admin_url(self) -> str:
         return f"http://{self.settings['admin_listen']}"
 
@@ -180,6 +186,13 @@ class Relay(Link):
         """The body of an admin route."""
         with _http.open(self.admin_url + route, timeout=PATIENCE) as response:
             return str(response.read().decode())
+
+    def readiness(self) -> tuple[int, str]:
+        """The code and the body of `/readyz`."""
+        try:
+            return 200, self.get("/readyz")
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
 
     def status(self) -> Any:
         """`/status`, once the relay answers."""

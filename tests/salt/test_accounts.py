@@ -1,6 +1,7 @@
 """The relay under an account other than root."""
 
 import pwd
+import shutil
 from pathlib import Path
 
 import pytest
@@ -42,6 +43,38 @@ def test_it_runs_as_salt_beside_a_master_that_does_and_limits_hold(lab, release)
     assert upper.publish("db1").wait("db1")["user"] == "root"
     assert upper.publish("web1", **login("webops")).wait("web1")["user"] == "webops"
     assert_refused(relay, upper.publish("db1", **login("webops")))
+
+
+@pytest.mark.parametrize("starts_as", ["root", "salt"])
+def test_as_salt_it_keeps_a_bookmark_with_nothing_configured(lab, starts_as):
+    upper, lower = Master(lab, "upper", V3006, UPPER), Master(lab, "lower", user="salt")
+    Minion(lower, "web1")
+    relay = Relay(lower, upper, start=False)
+    # As on a host, where only root can make a folder in /var/lib.
+    relay.root.joinpath("var/lib").mkdir(parents=True)
+    for path in (relay.pki_dir, *relay.pki_dir.iterdir()):
+        shutil.chown(path, "salt")
+    relay.user, relay.args = None, [*relay.args, "--log-file", "/dev/null"]
+    if starts_as == "salt":
+        command = relay.command()
+        relay.command = lambda: [
+            "setpriv",
+            "--reuid=salt",
+            "--regid=salt",
+            "--clear-groups",
+            *command,
+        ]
+    relay.start()
+    lab.prove()
+
+    relay.stop()
+    job = lower.publish("web1")
+    job.result("web1")
+    relay.start()
+
+    assert job.at(upper).wait("web1")["_relay"]["rebuilt"] is True
+    folder = relay.state_dir if starts_as == "root" else relay.pki_dir / "syndic-relay/relay"
+    assert (folder / "bookmark.v1").owner() == "salt"
 
 
 def test_without_the_master_users_key_a_limited_users_job_is_refused(lab):

@@ -30,7 +30,7 @@ def test_a_sound_site_passes_and_the_running_relay_is_not_disturbed(site):
     assert {check["check"] for check in ran.json()["checks"]} == {
         *("config", "user", "permissions", "relay_key"),
         *("lower_bus", "lower_key", "lower_job_cache", "lower_access"),
-        *("lookup", "request_port", "fingerprint", "key_acceptance", "publish_port"),
+        *("lookup", "request_port", "fingerprint", "key_acceptance", "publish_port", "returns"),
     }
     assert site.upper.publish("behind").wait("behind")["return"] is True
     assert site.relay.status()["uppers"][0]["connects"] == connects

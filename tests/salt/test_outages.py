@@ -133,6 +133,40 @@ def test_rotating_and_deleting_keys_costs_no_return_and_no_job(lab, release):
     assert_all_once(site, site.upper.publish("behind"), ["behind"])
 
 
+def test_jobs_expire_while_the_lower_master_is_frozen_and_health_shows_it(network):
+    site = network
+    site.ping()
+    expired = site.link()["jobs"]["expired"]
+    site.lower.freeze()
+    jobs = [site.upper.publish("behind", timeout=5) for _ in range(5)]
+
+    site.relay.wait_for(lambda: site.link()["jobs"]["expired"] == expired + 4, "four to expire")
+    code, reason = site.relay.readiness()
+    assert code == 503 and "stalled" in reason
+    assert site.relay.cli("health").returncode == 1
+
+    site.lower.thaw()
+    site.ping()
+    assert [len(job.at(site.lower).published()) for job in jobs] == [1, 0, 0, 0, 0]
+    assert site.relay.readiness()[0] == 200
+
+
+def test_a_lower_master_that_is_back_is_found_without_a_job(network):
+    site = network
+    # A new relay has no connection to the lower master, and the frozen one accepts none.
+    site.relay.stop()
+    site.lower.freeze()
+    site.relay.start()
+    site.wait_link(connected=True)
+    job = site.upper.publish("behind", timeout=5)
+    site.relay.wait_for(lambda: site.link()["jobs"]["expired"], "the job to expire")
+    assert site.relay.readiness()[0] == 503
+
+    site.lower.thaw()
+    site.relay.wait_for(lambda: site.relay.readiness()[0] == 200, "the relay to be ready")
+    assert not job.at(site.lower).published()
+
+
 def test_a_link_that_drops_packets_is_noticed_within_a_minute_and_recovers(network):
     job, resent = network.ping(), network.link()["returns"]["resent"]
     network.cable.drop_packets()

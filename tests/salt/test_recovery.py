@@ -1,12 +1,12 @@
 """The spool, catch-up, the drain at exit, `replay` and `quarantine`."""
 
 import json
-import os
 import re
 import shutil
 import stat
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -132,21 +132,21 @@ def test_memory_stays_within_the_queue_and_32_mb_through_an_outage(tiers):
     tiers.relay.kill()
 
 
-def test_without_a_spool_the_relay_writes_no_state(tiers):
+def test_without_a_spool_the_relay_stores_no_payload(tiers):
     relay, job = tiers.relay, tiers.ping()
     tiers.cut()
-    tiers.wait_read(job, names("m", 50))
-    own = {relay.output, relay.log_file, relay.root / "syndic.pid"}
-    opened = {Path(os.path.realpath(fd)) for fd in Path(f"/proc/{relay.pid}/fd").iterdir()}
-    assert {path for path in opened if path.is_file()} <= own
-    tiers.cable.mend()
-    job.wait_count(51)
+    tiers.wait_read(job, names("secret-name", 50), **{"return": "secret result"})
     assert relay.stop() == 0
 
+    own = {relay.output, relay.log_file}
     files = {path for path in relay.root.rglob("*") if path.is_file()} - own
     assert {path.name for path in files} == {
         "master", "minion", "minion.pem", "minion.pub", "syndic_master.pub",
+        "bookmark.v1", "jobs.v1",
     }  # fmt: skip
+    assert not any(b"secret-" in file.read_bytes() for file in relay.state_dir.iterdir())
+    assert not any(b"secret " in file.read_bytes() for file in relay.state_dir.iterdir())
+    assert {stat.S_IMODE(file.stat().st_mode) for file in relay.state_dir.iterdir()} == {0o600}
 
 
 class RelayOnSmallDisk(Relay):
@@ -166,7 +166,7 @@ def test_a_full_disk_falls_back_to_memory_loudly_and_the_spool_recovers(tiers):
     relay = RelayOnSmallDisk(
         tiers.lower, tiers.upper, "cramped", {"spool_dir": spool}, master=master
     )
-    tiers = FaultySite(tiers.lab, tiers.upper, tiers.lower, tiers.cable, relay, tiers.crowd)
+    tiers = replace(tiers, relay=relay)
     tiers.lab.prove()
     disk = Path(f"/proc/{relay.pid}/root{spool}")
 
@@ -228,7 +228,7 @@ def test_what_sigterm_cannot_drain_is_logged_and_kept_in_the_spool(tiers):
     assert arrivals(job) == Counter(["behind", *minions])
 
 
-def test_replay_sends_what_a_relay_without_a_spool_missed(tiers):
+def test_a_lost_bookmark_is_reported_and_replay_sends_what_was_missed(tiers):
     first, second = tiers.ping(), tiers.ping()
     second.at(tiers.lower).result("behind")
     tiers.relay.stop()
@@ -238,7 +238,11 @@ def test_replay_sends_what_a_relay_without_a_spool_missed(tiers):
     time.sleep(0.1)
     tiers.crowd.answer(second, names("late", 30))
     second.at(tiers.lower).wait("late29")
+    shutil.rmtree(tiers.relay.state_dir)
     tiers.relay.start()
+    tiers.relay.wait_log("may be missing above", tiers.relay.log_start)
+    said = r"WARNING.*There is no bookmark.* until \d{4}-\d\d-\d\dT[\d:]{8}Z may be missing"
+    assert re.search(said, tiers.relay.log()[tiers.relay.log_start :])
     tiers.wait_link(connected=True)
     tiers.relay.settle()
     starts, connects = len(tiers.upper.bus.find("syndic/relay/start")), tiers.link()["connects"]

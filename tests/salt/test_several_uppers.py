@@ -1,5 +1,7 @@
 """One relay under two upper masters, each with a key of its own."""
 
+import resource
+import shutil
 from dataclasses import dataclass
 
 import pytest
@@ -97,6 +99,52 @@ def test_routes_outlive_a_restart_of_the_relay_without_a_spool(fork):
 
     assert [fork.arrivals(job.jid) for job, _ in gated] == [(1, 0), (0, 1)] * 2
     assert [job.load() for job, _ in gated] == records
+
+
+def forget_routes(fork, **master):
+    """Restarts the relay so that only the lower job cache knows where a job came from."""
+    fork.relay.stop()
+    shutil.rmtree(fork.relay.state_dir)
+    fork.relay.reconfigure(master={"syndic_failover": "ordered", **master})
+
+
+@pytest.mark.parametrize("has_history", [True, False])
+def test_returns_go_home_just_after_40000_other_jids(fork, has_history):
+    # The other returns take lookups and room in the job table, but spare the upper masters.
+    quiet = {"syndic_mode": "cluster", "master_id": "site-7", "syndic_failover": "ordered"}
+    fork.relay.reconfigure(master=quiet)
+    jobs = [fork.south.publish("web1") for _ in range(16)]
+    for job in jobs:
+        job.wait("web1")
+    if not has_history:
+        forget_routes(fork, **quiet)
+
+    others = [made_up_return(new_jid(), "noise", master_id="site-7") for _ in range(40_000)]
+    # The relay meets them all at once.
+    fork.relay.freeze()
+    fork.lower.bus.fire_many(others + [made_up_return(job.jid, "late") for job in jobs])
+    fork.lower.bus.flush()
+    fork.relay.thaw()
+
+    for job in jobs:
+        job.wait("late")
+    assert not any(job.at(fork.north).returns() for job in jobs)
+    assert fork.relay.losses() == 0
+
+
+def test_a_return_waits_out_failed_reads_of_the_job_cache_and_goes_home(fork):
+    job = fork.south.publish("web1")
+    job.wait("web1")
+    forget_routes(fork)
+    fork.relay.settle()
+
+    limits = resource.prlimit(fork.relay.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(fork.relay.pid, resource.RLIMIT_NOFILE, (0, limits[1]))
+    fork.lower.bus.fire(*made_up_return(job.jid, "late"))
+    fork.relay.wait_log("Cannot read the lower job cache", fork.relay.log_start)
+    resource.prlimit(fork.relay.pid, resource.RLIMIT_NOFILE, limits)
+
+    assert fork.arrivals(job.jid, "late") == (0, 1)
 
 
 def test_master_id_routes_a_return_whose_job_has_no_recorded_origin(fork):

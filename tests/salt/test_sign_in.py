@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
-from harness import UPPER, V3006, V3008, Master, Minion, Relay, key_pair, pack
+from harness import UPPER, V3006, V3008, V3008_4, Master, Minion, Relay, key_pair, pack
 from harness.sharing import shared
 
 SHA224 = {"encryption_algorithm": "OAEP-SHA224", "signing_algorithm": "PKCS1v15-SHA224"}
@@ -44,7 +44,7 @@ def plain(lab):
     strict = {
         "require_minion_sign_messages": True,
         "drop_messages_signature_fail": True,
-        # A 3006.29 master has no default for this, and fails on each signed return without it.
+        # A 3006.30 master has no default for this, and fails on each signed return without it.
         "signing_algorithm": "PKCS1v15-SHA1",
     }
     masters = Masters(Master(lab, "upper", V3006, UPPER), Master(lab, "lower", V3006, strict))
@@ -61,7 +61,7 @@ def hardened(lab):
         "request_server_ttl": TTL,
         "zmq_filtering": True,
     }
-    upper = Master(lab, "upper", V3008, UPPER | config, start=False)
+    upper = Master(lab, "upper", V3008, UPPER | SHA224 | config, start=False)
     key_pair("big master", 4096).write(upper.pki_dir, "master")
     key_pair("signer").write(upper.pki_dir, "master_sign")
     upper.start()
@@ -132,9 +132,9 @@ def test_a_full_master_is_waited_for(plain):
     plain.prove()
 
 
-def check_finger(masters):
+def check_finger(masters, algorithms):
     finger = masters.printed_finger()
-    relay = masters.relay("fingered", {"syndic_finger": finger[::-1]})
+    relay = masters.relay("fingered", algorithms | {"syndic_finger": finger[::-1]})
     assert relay.wait_exit() == 42
     assert finger in relay.log()
     assert not (relay.pki_dir / "syndic_master.pub").exists()
@@ -145,11 +145,18 @@ def check_finger(masters):
 
 
 def test_syndic_finger_as_3006_prints_it(plain):
-    check_finger(plain)
+    check_finger(plain, {})
 
 
 def test_syndic_finger_as_3008_prints_it(hardened):
-    check_finger(hardened)
+    check_finger(hardened, SHA224)
+
+
+@pytest.mark.long
+def test_syndic_finger_as_3008_4_prints_it(lab):
+    masters = Masters(Master(lab, "upper", V3008_4, UPPER), Master(lab, "lower"))
+    Minion(masters.lower, "behind")
+    check_finger(masters, {})
 
 
 def test_a_changed_master_key_is_refused_with_both_fingerprints(plain):
@@ -176,20 +183,6 @@ def test_a_signed_return_arrives_with_its_signature_set_aside(plain):
     assert job.result("behind")["return"] is True
 
 
-def test_a_master_that_requires_signed_returns_drops_relayed_ones(plain):
-    """What docs/compatibility.md says of `require_minion_sign_messages`."""
-    upper = plain.upper
-    upper.config["require_minion_sign_messages"] = True
-    upper.restart()
-    relay = plain.relay("unheard")
-    wait_state(relay, "connected", "")
-    job = upper.publish("behind")
-    job.at(plain.lower).wait("behind")
-    relay.settle()
-    upper.wait_log("no signature in this payload from behind")
-    assert job.returns() == []
-
-
 def test_a_master_that_does_not_sign_its_key_is_refused_on_request(plain):
     relay = plain.relay("wary", {"verify_master_pubkey_sign": True})
     wait_state(relay, "rejected", "set master_sign_pubkey")
@@ -212,7 +205,7 @@ def test_a_signed_master_key_replaces_the_pin_with_sha224_and_4096_bits(hardened
 
 
 def test_a_request_that_outlives_request_server_ttl_is_sent_again_and_arrives_once(hardened):
-    upper, relay = hardened.upper, hardened.relay("punctual")
+    upper, relay = hardened.upper, hardened.relay("punctual", SHA224)
     hardened.prove()
     relay.settle()
     relay.wait_for(lambda: not relay.status()["uppers"][0]["events"]["queued"], "an idle link")

@@ -32,7 +32,7 @@ def wires(lab):
     Minion(lower, "behind")
     replies, jobs = Wiretap(upper, upper.ret_port), Wiretap(upper, upper.publish_port)
     master, minion = {"syndic_master_port": replies.port}, {"publish_port": jobs.port}
-    relay = Relay(lower, upper, master=master, minion=minion | {"sign_pub_messages": True})
+    relay = Relay(lower, upper, master=master, minion=minion)
     return Tapped(upper, lower, relay, replies, jobs)
 
 
@@ -75,8 +75,16 @@ def test_a_job_that_fails_verification_does_not_run(tapped, forgery):
     assert tapped.link()["jobs"]["unverified"] == refused + 1
 
 
+def test_an_unsigned_job_is_refused_with_the_cure_even_as_the_first_after_a_crash(tapped):
+    tapped.relay.restart()
+    tapped.relay.wait_for(lambda: tapped.link()["state"] == "connected", "the link")
+    once(tapped.jobs, lambda job: [FORGERIES["no signature"](job)])
+    assert tapped.runs(tapped.upper.publish("behind")) == 0
+    tapped.relay.wait_log("allow_unsigned_jobs: true", tapped.relay.log_start)
+
+
 def test_an_altered_job_does_not_run_where_no_signature_is_required(tapped):
-    tapped.relay.reconfigure(minion={"sign_pub_messages": False})
+    tapped.relay.reconfigure(allow_unsigned_jobs=True)
     tapped.upper.publish("behind").wait("behind")
     for forgery, runs in [("altered job", 0), ("no signature", 1)]:
         once(
@@ -99,6 +107,20 @@ def test_a_replayed_job_does_not_run_even_after_a_new_sign_in(tapped):
     tapped.upper.lab.prove()
     assert tapped.runs(job) == 1
     assert tapped.link()["jobs"]["unverified"] == refused + 2
+
+
+def test_a_job_that_ran_before_a_crash_is_refused_when_it_is_replayed_or_published_again(tapped):
+    job = tapped.upper.publish("behind")
+    tapped.lower.bus.wait(f"salt/job/{job.jid}/new")
+    recorded = tapped.jobs.bodies[-1]
+    tapped.relay.restart()
+    tapped.relay.wait_for(lambda: tapped.link()["state"] == "connected", "the link")
+
+    once(tapped.jobs, lambda later: [recorded, later])
+    tapped.upper.publish("behind", jid=job.jid)
+
+    assert tapped.runs(job) == 1
+    assert (tapped.link()["jobs"]["unverified"], tapped.link()["jobs"]["duplicate"]) == (1, 1)
 
 
 def test_an_earlier_acknowledgement_does_not_pass_for_a_later_one(tapped):

@@ -100,6 +100,25 @@ def test_an_event_has_one_plain_copy_and_at_most_one_for_each_tier(tiers):
     assert len(tags) == len(set(tags)) <= 3
 
 
+def test_only_the_latest_heartbeat_from_the_bottom_passes_a_backlog_in_the_middle(tiers):
+    tag, backlog = "syndic/lower-relay/heartbeat", f"backlog/{new_jid()}"
+    tiers.lower_relay.reconfigure(heartbeat_interval=2)
+    tiers.top.freeze()
+    tiers.middle.bus.fire_many((backlog, {"n": n}) for n in range(2000))
+    tiers.middle.bus.flush()
+    beats = tiers.middle.bus.wait_count(tag, 4, since=tiers.middle.bus.mark())
+    tiers.top.thaw()
+
+    end = tiers.top.bus.wait(backlog, lambda data: data["n"] == 1999).data["_stamp"]
+    tiers.upper_relay.settle()
+    first, *outdated, last = (beat.data["uptime_seconds"] for beat in beats)
+    arrived = tiers.top.bus.find(tag, lambda data: data["uptime_seconds"] >= first)
+    overtook = [beat.data["uptime_seconds"] for beat in arrived if beat.data["_stamp"] < end]
+    assert max(overtook) >= last
+    # The first may have been in flight to the frozen master.
+    assert not {beat.data["uptime_seconds"] for beat in arrived}.intersection(outdated)
+
+
 def may_run(tiers, target, *call, **options):
     """Whether a job runs. A refusal comes from the top master or from the lowest relay."""
     jid = new_jid()

@@ -174,10 +174,10 @@ def test_a_blacklisted_tag_arrives_only_under_the_relays_prefix(site):
     jid, since, logged = new_jid(), site.upper.bus.mark(), len(site.upper.log())
     tags = ["salt/key", f"salt/run/{jid}/ret", "salt/cloud/vm/created", f"salt/wheel/{jid}/new"]
 
-    site.lower.bus.fire_many((tag, {"probe": jid}) for tag in tags)
+    site.lower.bus.fire_many((tag, {"jid": jid}) for tag in tags)
     site.settle()
 
-    arrived = site.upper.bus.find("*", lambda data: data.get("probe") == jid, since)
+    arrived = site.upper.bus.find("*", lambda data: data.get("jid") == jid, since)
     assert sorted(event.tag for event in arrived) == sorted(f"syndic/relay/{tag}" for tag in tags)
     assert "blacklisted" not in site.upper.log()[logged:]
 
