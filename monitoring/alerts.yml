@@ -16,6 +16,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot read the lower bus. Check the lower master."
 
+      - alert: SyndicRelayLowerMasterStalled
+        expr: syndic_relay_lower_stalled == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The lower master of {{ $labels.instance }} does not answer jobs. Check that master."
+
+      - alert: SyndicRelayReturnsHeld
+        expr: syndic_relay_returns_held == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.upper }} has require_minion_sign_messages, so {{ $labels.instance }} sends it no returns."
+
       - alert: SyndicRelayCutOff
         expr: max without (upper, state) (syndic_relay_link_state{state="connected"}) == 0
         for: 2m
@@ -65,13 +79,13 @@ groups:
           summary: "{{ $labels.instance }} lost returns to a full quarantine. See syndic-relay quarantine."
 
       - alert: SyndicRelayDroppingEvents
-        expr: increase(syndic_relay_dropped_total{kind="event"}[10m]) > 0
+        expr: increase(syndic_relay_dropped_total{kind="event",reason!="stale"}[10m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} dropped events for {{ $labels.upper }}: {{ $labels.reason }}."
 
       - alert: SyndicRelayJobsNotRun
-        expr: increase(syndic_relay_jobs_total{outcome=~"expired|overflow|malformed|unverified"}[10m]) > 0
+        expr: increase(syndic_relay_jobs_total{outcome=~"expired|overflow|malformed|unverified|missed"}[10m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} did not run jobs from {{ $labels.upper }}: {{ $labels.outcome }}."

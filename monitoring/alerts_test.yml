@@ -15,6 +15,7 @@ tests:
       - {series: 'syndic_relay_queue_max_bytes{instance="a",upper="top"}', values: 100x20}
       - {series: 'syndic_relay_dropped_total{instance="a",upper="top",kind="return",reason="queue_full"}', values: 0 9x19}
       - {series: 'syndic_relay_dropped_total{instance="a",upper="top",kind="return",reason="failed_over"}', values: 0+1x20}
+      - {series: 'syndic_relay_dropped_total{instance="a",upper="top",kind="event",reason="stale"}', values: 0+1x20}
       - {series: 'syndic_relay_jobs_total{instance="a",upper="top",outcome="published"}', values: 0+1x20}
       - {series: 'syndic_relay_skipped_total{instance="a",reason="malformed"}', values: 0 9x19}
       - {series: 'syndic_relay_violations_total{instance="a",field="retcode"}', values: 0 9x19}
@@ -29,6 +30,9 @@ tests:
     input_series:
       - {series: 'up{job="syndic-relay",instance="down"}', values: 0x20}
       - {series: 'syndic_relay_lower_connected{instance="bus"}', values: 0x20}
+      - {series: 'syndic_relay_lower_stalled{instance="stall"}', values: 1x20}
+      - {series: 'syndic_relay_returns_held{instance="held",upper="a"}', values: 1x20}
+      - {series: 'syndic_relay_jobs_total{instance="away",upper="a",outcome="missed"}', values: 0x19 1}
       - {series: 'syndic_relay_link_state{instance="cut",upper="a",state="connected"}', values: 1x15 0x4}
       - {series: 'syndic_relay_link_state{instance="half",upper="a",state="connected"}', values: 0x20}
       - {series: 'syndic_relay_link_state{instance="half",upper="b",state="connected"}', values: 1x20}
@@ -49,6 +53,9 @@ tests:
         exp_samples:
           - {labels: '{alertname="SyndicRelayDown",instance="down"}', value: 1}
           - {labels: '{alertname="SyndicRelayLowerBusDown",instance="bus"}', value: 1}
+          - {labels: '{alertname="SyndicRelayLowerMasterStalled",instance="stall"}', value: 1}
+          - {labels: '{alertname="SyndicRelayReturnsHeld",instance="held"}', value: 1}
+          - {labels: '{alertname="SyndicRelayJobsNotRun",instance="away"}', value: 1}
           - {labels: '{alertname="SyndicRelayCutOff",instance="cut"}', value: 1}
           - {labels: '{alertname="SyndicRelayLinkDown",instance="half"}', value: 1}
           - {labels: '{alertname="SyndicRelayLinkFlapping",instance="flap"}', value: 1}
