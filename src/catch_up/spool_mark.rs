@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::bookmark::Mark;
 use super::ledger::Ledger;
 use super::span::{Span, Spans};
-use super::{CatchUp, Clock, LOOK_BACK, SECOND, TAIL};
+use super::{Absence, CatchUp, Clock, LOOK_BACK, SECOND, TAIL};
 
 /// The low bit of a ledger key. The key was also mixed with the salt of the master whose queue was full.
 const DROPPED: u64 = 1;
@@ -56,12 +56,10 @@ impl CatchUp {
             last_read: Clock { wall: read_until, uptime: now.uptime },
             complete_from: read_until.saturating_sub(LOOK_BACK).max(old.began_ms),
             owed: owed.collect(),
-            absences: Vec::new(),
+            // What was stored before the first run was for the daemon before it.
+            absences: vec![Absence { from: None, until: old.began_ms }],
         };
         self.resume(mark, self.finished_in(records), now);
-        for debt in self.uppers.iter_mut().filter_map(|upper| upper.debt.as_mut()) {
-            debt.spans.remove(Span { from: 0, until: old.began_ms });
-        }
         true
     }
 

@@ -287,7 +287,7 @@ impl Relay {
     /// Whether more can be fed in for this upper master without crowding out what comes from the bus.
     pub fn has_room(&self, upper: usize) -> bool {
         let queue = &self.uppers.links[upper].queue;
-        queue.bytes() <= queue.max_bytes() / 2 && !self.waiting.is_half_full()
+        queue.bytes() + self.waiting.bytes() <= queue.max_bytes() / 2 && !self.waiting.is_half_full()
     }
 
     /// Whether each upper master has so much queued that what comes now is in no hurry.

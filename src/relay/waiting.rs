@@ -58,6 +58,10 @@ impl Waiting {
         self.is_empty() || self.bytes + body.len() + OVERHEAD <= OWN_BYTES + lendable
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn borrowed_bytes(&self) -> usize {
         self.bytes.saturating_sub(OWN_BYTES)
     }

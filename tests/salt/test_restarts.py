@@ -195,6 +195,19 @@ def test_without_a_job_cache_the_relay_says_which_time_may_be_missing(tiers):
     assert re.search(said, tiers.relay.log()[tiers.relay.log_start :])
 
 
+def test_a_job_cache_that_is_gone_at_start_is_reported_and_searched_once_it_is_back(tiers):
+    job, jobs = tiers.ping(), tiers.lower.cachedir / "jobs"
+    tiers.relay.stop()
+    store(tiers, job, ["missed"])
+    away = jobs.rename(jobs.with_name("away"))
+    try:
+        tiers.relay.start()
+        tiers.relay.wait_log("may be missing above until", tiers.relay.log_start)
+    finally:
+        away.rename(jobs)
+    assert job.wait("missed")["_relay"]["rebuilt"] is True
+
+
 def test_jobs_that_were_published_while_the_link_or_the_relay_was_down_are_announced(tiers):
     def missed_after(cure, count):
         since = tiers.upper.bus.mark()

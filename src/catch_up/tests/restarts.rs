@@ -114,6 +114,8 @@ fn the_mark_and_ledger_of_a_version_1_spool_are_taken_over_unless_the_bookmark_i
 
     assert!(!site.catch_up.restore_spooled(&marks, &records, Some(millis(at(901))), site.now));
     assert!(site.catch_up.restore_spooled(&marks, &records, None, site.now));
+    assert_eq!(site.catch_up.absence(), Some(Absence { from: None, until: millis(at(520)) }));
+    site.hand_over(Some(Span { from: 0, until: millis(at(520)) }));
     site.hand_over(None);
     assert_eq!(site.caught_up(0), ["missed", "down", "dropped"]);
 }

@@ -79,7 +79,7 @@ impl Runner {
 
     async fn make(&self, pass: &mut Pass, outcome: &mut Outcome) -> io::Result<()> {
         let (cache, since) = (self.cache.clone(), pass.since());
-        let Some(mut scan) = open(move || Scan::since(&cache, since)).await? else { return Ok(()) };
+        let mut scan = disk::JOB_SCANS.run(move || Scan::since(&cache, since)).await?;
         let mut rebuilder = Rebuilder::new(self.cache.clone());
         loop {
             let listed;
@@ -152,7 +152,7 @@ pub async fn for_each_off_thread<I: Iterator<Item: Send> + Send + 'static>(
     listing: impl FnOnce() -> io::Result<I> + Send + 'static,
     mut visit: impl FnMut(I::Item),
 ) -> io::Result<()> {
-    let Some(mut listing) = open(listing).await? else { return Ok(()) };
+    let mut listing = disk::JOB_SCANS.run(listing).await?;
     loop {
         let listed;
         (listed, listing) = list_some(listing).await?;
@@ -160,16 +160,6 @@ pub async fn for_each_off_thread<I: Iterator<Item: Send> + Send + 'static>(
             return Ok(());
         }
         listed.into_iter().for_each(&mut visit);
-    }
-}
-
-/// None if the master has stored nothing yet.
-async fn open<I: Send + 'static>(
-    listing: impl FnOnce() -> io::Result<I> + Send + 'static,
-) -> io::Result<Option<I>> {
-    match disk::JOB_SCANS.run(listing).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        opened => opened.map(Some),
     }
 }
 

@@ -122,3 +122,12 @@ fn spooled_returns_fail_over_with_their_record_unless_their_master_has_a_claim()
     assert_eq!(column(&rig.returns(1), "jid"), json!([JID]));
     assert_eq!(to_json(&rig.uppers[1].loads[JID])["tgt"], "G@role:web");
 }
+
+#[test]
+fn what_is_fed_in_while_there_is_room_fits_the_queue_once_its_job_is_known() {
+    let mut rig = Rig::with(1, |settings| settings.relay.queue_max_bytes = 200_000);
+    while rig.relay.has_room(0) {
+        rig.answer(JID, "web", json!({"return": "x".repeat(5000)}));
+    }
+    assert_eq!((arrived(&mut rig, 0) > 10, rig.status().uppers[0].returns.dropped["queue_full"]), (true, 0));
+}
