@@ -110,9 +110,10 @@ def forget_routes(fork, **master):
 
 @pytest.mark.parametrize("has_history", [True, False])
 def test_returns_go_home_just_after_40000_other_jids(fork, has_history):
-    # The other returns take lookups and room in the job table, but spare the upper masters.
+    # The other returns take lookups and room in the job table, but spare the upper masters. That
+    # makes their jobs smaller, so the table is too.
     quiet = {"syndic_mode": "cluster", "master_id": "site-7", "syndic_failover": "ordered"}
-    fork.relay.reconfigure(master=quiet)
+    fork.relay.reconfigure(master=quiet, job_table_max_bytes="4MiB")
     jobs = [fork.south.publish("web1") for _ in range(16)]
     for job in jobs:
         job.wait("web1")
