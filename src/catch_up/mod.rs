@@ -55,6 +55,9 @@ const BUSY: u64 = 3 * SECOND;
 /// No bus is further behind than this, so an older stamp is not believed.
 const LONGEST_LAG: u64 = 600 * SECOND;
 
+/// Set in the key of a return that is held until its route is known.
+const PARKED: u64 = 1;
+
 pub struct CatchUp {
     uppers: Vec<Upper>,
     /// Whether each upper master gets a copy of each return, so that each has keys of its own in the ledger.
@@ -187,8 +190,8 @@ impl CatchUp {
                 self.lag = now.wall.saturating_sub(fired).min(LONGEST_LAG);
                 self.last_read = Clock { wall: now.wall - self.lag, uptime: now.uptime };
             }
-            Step::Parked => self.held.add(key, None, fired),
-            Step::Unparked => self.held.remove(key, None, fired),
+            Step::Parked => self.held.add(key | PARKED, None, fired),
+            Step::Unparked => self.held.remove(key | PARKED, None, fired),
             Step::Withheld => self.finish_return(key, fired, now),
             Step::Queued(upper) => self.held.add(self.key_for(upper, key), Some(upper), fired),
             Step::Moved(upper) => self.held.remove(self.key_for(upper, key), Some(upper), fired),
@@ -290,11 +293,18 @@ impl CatchUp {
         Some(pass)
     }
 
+    /// Whether the return waits for its route, so that nothing can be said of it yet. It may have been rebuilt for
+    /// another master, and turn out to be owed to this one after all.
+    pub fn is_parked(&self, stored: &Stored) -> bool {
+        self.held.contains(stored.id().key | PARKED)
+    }
+
     pub fn is_owed(&mut self, pass: &mut Pass, stored: &Stored, now: Clock) -> bool {
         let ReturnId { key, fired: at } = stored.id();
         let keys = [key, key ^ self.uppers[pass.upper].salt];
         let lag = if now.uptime < self.last_read.uptime + BUSY { self.lag } else { 0 };
         pass.covers(at, self.ledger.complete_from)
+            && !self.is_parked(stored)
             && !keys.into_iter().any(|key| self.held.contains(key) || self.ledger.contains(key))
             && pass.is_overdue(at, lag, now)
     }

@@ -187,13 +187,15 @@ impl Uppers {
     }
 
     pub fn on_outcome(&mut self, upper: usize, ticket: u64, outcome: Outcome, jobs: &mut JobTable, now: Now) {
+        if outcome != Outcome::Done {
+            self.swept.remove(upper);
+        }
         let link = &mut self.links[upper];
         let (took_returns, is_undecodable) = (link.takes_returns(), outcome == Outcome::Undecodable);
         let missing = link.on_outcome(ticket, outcome, now.mono, &mut self.notices);
         if link.takes_returns() != took_returns {
             self.on_link_change();
         }
-        self.swept.remove(upper);
         let Some(item) = missing else { return };
         if let Some(job) = jobs.get_mut(item.jid()).filter(|_| item.kind() == Kind::Record && is_undecodable)
         {

@@ -101,6 +101,27 @@ def test_routes_outlive_a_restart_of_the_relay_without_a_spool(fork):
     assert [job.load() for job, _ in gated] == records
 
 
+@pytest.mark.parametrize("copies", [False, True])
+def test_returns_from_a_restart_are_caught_up_once_for_the_right_masters(fork, copies):
+    fork.relay.reconfigure(master={"syndic_forward_all_events": copies})
+    delivered = fork.run_below()
+    gated = [fork.start_gated(upper) for upper in (fork.north, fork.south)]
+    fork.relay.settle()
+    fork.relay.stop()
+    for job, gate in gated:
+        gate.open()
+        job.at(fork.lower).result("web1")
+    below = fork.run_below()
+
+    fork.relay.start()
+    fork.lab.prove()
+    fork.relay.wait_for(lambda: not fork.relay.status()["lower"]["catching_up"], "catch-up")
+
+    homes = [(1, 1)] * 2 if copies else [(1, 0), (0, 1)]
+    assert [fork.arrivals(job.jid) for job, _ in gated] == homes
+    assert [sum(fork.arrivals(jid)) for jid in (delivered, below)] == [1 + copies] * 2
+
+
 def forget_routes(fork, **master):
     """Restarts the relay so that only the lower job cache knows where a job came from."""
     fork.relay.stop()

@@ -158,6 +158,17 @@ fn a_gap_is_caught_up_without_its_neighbours() {
 }
 
 #[test]
+fn a_return_that_was_parked_for_another_master_is_owed_once_it_is_let_go() {
+    let mut site = Site::new();
+    let id = site.store("m", &[Step::Parked]);
+    site.end_gap();
+    assert!(site.catch_up.is_parked(&site.cache[0]));
+    site.catch_up.on_step(id, Step::Unparked, site.now);
+    assert!(!site.catch_up.is_parked(&site.cache[0]));
+    assert_eq!(site.caught_up(0), ["m"]);
+}
+
+#[test]
 fn a_return_whose_event_is_still_on_a_slow_bus_is_not_sent_twice() {
     let mut site = Site::new();
     site.end_gap();

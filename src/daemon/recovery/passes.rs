@@ -90,7 +90,8 @@ impl Runner {
             let found = listed
                 .into_iter()
                 .filter_map(|stored| stored.map_err(|error| outcome.failed.add(error)).ok());
-            let mut owed: VecDeque<_> = found.filter(|stored| self.is_owed(pass, stored)).collect();
+            let mut owed: VecDeque<_> =
+                found.filter(|stored| self.is_parked(stored) || self.is_owed(pass, stored)).collect();
             while !owed.is_empty() {
                 let rebuilt;
                 (rebuilt, owed, rebuilder) = disk::JOB_SCANS
@@ -114,21 +115,31 @@ impl Runner {
         }
     }
 
-    /// Says whether the return was still owed once there was room: its event may have come in the meantime.
+    /// Says whether the return was still owed once there was room and it was not parked.
     async fn feed(&self, pass: &mut Pass, stored: &Stored, body: &[u8]) -> bool {
-        while !self.has_room() {
-            sleep(ROOM_POLL).await;
-        }
-        self.recovery.hub.tell(|relay, now| {
-            // The bus reader or another pass may just have queued it.
-            self.recovery.each_turn(relay, now);
-            let is_owed = self.is_owed(pass, stored);
-            if is_owed {
-                relay.on_event(body, Source::JobCache { only_upper: Some(self.upper) }, now);
+        loop {
+            let verdict = self.recovery.hub.tell(|relay, now| {
+                // The bus reader or another pass may just have taken it.
                 self.recovery.each_turn(relay, now);
+                if !relay.has_room(self.upper) || self.is_parked(stored) {
+                    return None;
+                }
+                let is_owed = self.is_owed(pass, stored);
+                if is_owed {
+                    relay.on_event(body, Source::JobCache { only_upper: Some(self.upper) }, now);
+                    self.recovery.each_turn(relay, now);
+                }
+                Some(is_owed)
+            });
+            match verdict {
+                Some(is_owed) => return is_owed,
+                None => sleep(ROOM_POLL).await,
             }
-            is_owed
-        })
+        }
+    }
+
+    fn is_parked(&self, stored: &Stored) -> bool {
+        self.recovery.catch_up.borrow().is_parked(stored)
     }
 
     fn is_owed(&self, pass: &mut Pass, stored: &Stored) -> bool {
