@@ -19,6 +19,7 @@ use crate::config::Settings;
 pub use account::Account;
 pub use escape::{Escaped, is_unsafe};
 use instance::Instance;
+pub use instance::is_held;
 
 /// The running daemon's locks and pid file. Dropping it writes out the log and releases them.
 pub struct Process {

@@ -19,8 +19,7 @@ pub fn heartbeat_interval(event: &Event, inner: &str) -> Option<Duration> {
     if inner != HEARTBEAT_EVENT || inner == event.tag {
         return None;
     }
-    let interval = event.fields.get("interval_seconds")?;
-    let seconds = interval.as_f64().or(interval.as_i64().map(|whole| whole as f64))?;
+    let seconds = event.fields.get("interval_seconds")?.as_number()?;
     Duration::try_from_secs_f64(seconds.clamp(1.0, 86_400.0)).ok()
 }
 

@@ -35,14 +35,12 @@ impl Relay {
     pub fn on_record(&mut self, jid: &Jid, answer: Result<Option<JobRecord>, Unanswered>, now: Now) {
         let parked = self.waiting.release_job(jid);
         let job = self.jobs.get_or_add(jid, now.mono);
+        let (stored, search) = match answer {
+            Ok(stored) => (stored, Search::Unpublished),
+            Err(Unanswered) => (None, Search::Open { again_at: now.mono + ASK_AGAIN_AFTER }),
+        };
         if job.search != Search::Found {
-            job.search = match answer {
-                Ok(_) => Search::Unpublished,
-                Err(Unanswered) => Search::Open { again_at: now.mono + ASK_AGAIN_AFTER },
-            };
-        }
-        let stored = answer.unwrap_or_default();
-        if job.search != Search::Found {
+            job.search = search;
             let load = stored.as_ref().and_then(|stored| Fields::scan(&stored.load).ok());
             let announced =
                 parked.iter().filter_map(|parked| Event::parse(&parked.body).ok()).find(is_announcement);

@@ -37,8 +37,7 @@ impl<'a> Publication<'a> {
 
     /// How long the upper CLI waits.
     pub fn timeout(&self) -> Duration {
-        let seconds =
-            self.fields.get("to").and_then(|to| to.as_f64().or(to.as_i64().map(|whole| whole as f64)));
+        let seconds = self.fields.get("to").and_then(Value::as_number);
         seconds
             .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
             .unwrap_or(DEFAULT_TIMEOUT)

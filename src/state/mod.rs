@@ -4,13 +4,15 @@
 
 mod journal;
 
-use std::fs::{DirBuilder, File, TryLockError};
+use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 pub use journal::{Contents, Journal};
 use nix::unistd::{AccessFlags, access};
+
+use crate::process::is_held;
 
 /// The extension is the version of the format.
 const BOOKMARK_FILE: &str = "bookmark.v1";
@@ -62,11 +64,7 @@ fn claim(path: &Path) -> io::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)?;
     access(path, AccessFlags::W_OK)?;
     let folder = File::open(path)?;
-    match folder.try_lock() {
-        Err(TryLockError::WouldBlock) => Err(io::Error::other("another relay is using it")),
-        // A file system without locks counts as free.
-        _ => Ok(folder),
-    }
+    if is_held(&folder) { Err(io::Error::other("another relay is using it")) } else { Ok(folder) }
 }
 
 #[cfg(test)]

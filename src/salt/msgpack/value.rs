@@ -56,6 +56,11 @@ impl<'a> Value<'a> {
         rmp::decode::read_int(&mut &*self.0).ok()
     }
 
+    /// A float or an integer, as Python takes either for a number of seconds.
+    pub fn as_number(self) -> Option<f64> {
+        self.as_f64().or(self.as_i64().map(|whole| whole as f64))
+    }
+
     pub fn as_i64(self) -> Option<i64> {
         self.as_int()?.try_into().ok()
     }
