@@ -2,7 +2,6 @@
 
 pub mod admin;
 pub mod capture;
-pub mod catch_up;
 pub mod cli;
 pub mod config;
 pub mod contract;
@@ -10,12 +9,10 @@ pub mod daemon;
 pub mod doctor;
 pub mod lower;
 pub mod process;
-pub mod quarantine;
 pub mod queue;
+pub mod recovery;
 pub mod relay;
 pub mod salt;
-pub mod spool;
-pub mod state;
 pub mod status;
 pub mod transport;
 pub mod upper;

@@ -4,7 +4,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use arbitrary::Arbitrary;
-use syndic_relay::spool::record::{self, Entry, Lane};
+use syndic_relay::recovery::spool::record::{self, Entry, Lane};
 
 #[derive(Arbitrary, Debug, Hash)]
 enum Piece<'a> {

@@ -10,7 +10,7 @@ use crate::capture;
 use crate::config::Settings;
 use crate::daemon::{Courier, Stalled};
 use crate::process::{Escaped, exit};
-use crate::quarantine::{Held, Id, Quarantine};
+use crate::recovery::quarantine::{Held, Id, Quarantine};
 use crate::relay::Source;
 use crate::salt::event::{Event, Tag};
 

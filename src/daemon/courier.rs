@@ -8,9 +8,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::{Hub, Role, on_one_thread};
 use crate::config::{OnViolation, Settings};
+use crate::recovery::state::StateDir;
 use crate::relay::Source;
 use crate::salt::time::Now;
-use crate::state::StateDir;
 use crate::status::{LinkState, Status};
 use crate::upper::Identity;
 

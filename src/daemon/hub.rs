@@ -14,10 +14,10 @@ use super::lookups;
 use crate::config::{Settings, UpperMaster};
 use crate::lower::job_cache::{JobCache, Unreadable};
 use crate::lower::publisher::Publisher;
+use crate::recovery::state::Journal;
 use crate::relay::{MAX_UPPERS, Relay, TICK};
 use crate::salt::publication::Seen;
 use crate::salt::time::Now;
-use crate::state::Journal;
 use crate::status::LinkState;
 use crate::upper::{Identity, Link, LinkEvent, max_request_bytes};
 

@@ -15,9 +15,9 @@ use tokio::time::timeout;
 
 use super::alarm::Alarm;
 use super::off_thread;
+use crate::recovery::state::Journal;
 use crate::relay::{Change, REMEMBERED_JOBS};
 use crate::salt::publication::Seen;
-use crate::state::Journal;
 
 /// A job waits this long for the disk at most. To run it matters more than to refuse a replay after a crash.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -145,7 +145,7 @@ impl Records {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::StateDir;
+    use crate::recovery::state::StateDir;
 
     fn records(runs: std::ops::Range<u64>, serial: i64) -> Records {
         let changes = runs.map(|run| Change::Admitted { run, job: 2, upper: 3 }).collect();

@@ -26,9 +26,9 @@ use tokio_util::sync::CancellationToken;
 use crate::admin;
 use crate::config::Settings;
 use crate::process::{disk, exit, systemd};
+use crate::recovery::state::StateDir;
 use crate::relay::Relay;
 use crate::salt::time::Now;
-use crate::state::StateDir;
 use crate::upper::Identity;
 
 /// Threads for reading files, for the four writers and for name look-ups.

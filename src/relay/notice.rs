@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::history::Change;
-use crate::catch_up::{ReturnId, Step};
 use crate::contract::Violation;
+use crate::recovery::catch_up::{ReturnId, Step};
 
 pub enum Notice {
     /// A return has taken a step on its way up.

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::Arrival;
-use crate::catch_up::ReturnId;
+use crate::recovery::catch_up::ReturnId;
 use crate::salt::ids::{Jid, MinionId};
 
 /// The memory that waiting events have to themselves. Past it they borrow from the queues.

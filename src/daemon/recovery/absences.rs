@@ -8,13 +8,13 @@ use tokio::time::sleep;
 
 use super::passes::for_each_off_thread;
 use super::{Recovery, clock};
-use crate::catch_up::{
-    Absence, Carried, CatchUp, Scan, Span, Traces, millis, published_by_others, system_time,
-};
 use crate::config::Settings;
 use crate::daemon::alarm::Alarm;
 use crate::lower::job_cache::JobCache;
 use crate::process::disk;
+use crate::recovery::catch_up::{
+    Absence, Carried, CatchUp, Scan, Span, Traces, millis, published_by_others, system_time,
+};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 

@@ -7,12 +7,12 @@ use tokio::time::sleep;
 
 use super::spooler::OldMarks;
 use super::{Recovery, clock};
-use crate::catch_up::{CatchUp, Checkpoint, time_text};
 use crate::config::Settings;
 use crate::daemon::alarm::Alarm;
 use crate::daemon::off_thread;
-use crate::spool::RecordId;
-use crate::state::{Contents, Journal};
+use crate::recovery::catch_up::{CatchUp, Checkpoint, time_text};
+use crate::recovery::spool::RecordId;
+use crate::recovery::state::{Contents, Journal};
 use crate::upper::Pins;
 
 /// What was delivered in this time before a crash, and in that of one write, is sent again. Nothing is written

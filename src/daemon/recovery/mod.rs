@@ -18,12 +18,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::Hub;
 use super::alarm::Alarm;
-use crate::catch_up::{CatchUp, Clock, Span, millis};
 use crate::config::Settings;
 use crate::lower::job_cache::{JobCache, Unreadable};
+use crate::recovery::catch_up::{CatchUp, Clock, Span, millis};
+use crate::recovery::state::Journal;
 use crate::relay::{Notice, Relay};
 use crate::salt::time::Now;
-use crate::state::Journal;
 use spooler::{OldMarks, Spooler};
 use warden::Warden;
 

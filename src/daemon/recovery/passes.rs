@@ -1,4 +1,4 @@
-//! Makes the passes over the lower job cache that [`CatchUp`](crate::catch_up::CatchUp) asks for.
+//! Makes the passes over the lower job cache that [`CatchUp`](crate::recovery::catch_up::CatchUp) asks for.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -8,9 +8,9 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{Recovery, clock};
-use crate::catch_up::{Pass, Rebuilder, Scan, Stored, Verdict};
 use crate::lower::job_cache::JobCache;
 use crate::process::disk;
+use crate::recovery::catch_up::{Pass, Rebuilder, Scan, Stored, Verdict};
 use crate::relay::Source;
 
 const IDLE_POLL: Duration = Duration::from_millis(250);

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::daemon::alarm::Alarm;
 use crate::daemon::{Hub, off_thread};
-use crate::spool::{Group, Lane, Log, OpenError, RecordId, Spool};
+use crate::recovery::spool::{Group, Lane, Log, OpenError, RecordId, Spool};
 use crate::status::SpoolStatus;
 
 /// A crash loses what happened in this time. A longer one spares more items the disk.

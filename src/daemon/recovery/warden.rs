@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::contract::Violation;
 use crate::daemon::alarm::Alarm;
 use crate::daemon::off_thread;
-use crate::quarantine::{Held, Quarantine};
+use crate::recovery::quarantine::{Held, Quarantine};
 use crate::salt::event::Event;
 use crate::salt::time::Now;
 

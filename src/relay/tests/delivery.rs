@@ -2,7 +2,7 @@
 
 use super::master::POISON;
 use super::*;
-use crate::catch_up::Step;
+use crate::recovery::catch_up::Step;
 use crate::salt::request::Outcome;
 
 pub fn answer_many(rig: &mut Rig, jid: &str, count: usize) {

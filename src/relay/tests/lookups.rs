@@ -1,8 +1,8 @@
 //! Routes and records when the job table has forgotten a job, or the lower job cache does not help.
 
 use super::*;
-use crate::catch_up::Step;
 use crate::config::Failover;
+use crate::recovery::catch_up::Step;
 
 fn two_masters() -> Rig {
     Rig::with(2, |settings| settings.failover = Failover::Ordered)

@@ -13,11 +13,11 @@ use requests::{Flight, Probing};
 use super::Notice;
 use super::down::JobFate;
 use super::tally::{Tally, Throttle, reasons};
-use crate::catch_up::{self, ReturnId, Step};
 use crate::config::Settings;
 use crate::queue::{Entry, Flags, Item, Kind, Queue, Track};
+use crate::recovery::catch_up::{self, ReturnId, Step};
+use crate::recovery::spool;
 use crate::salt::request::DEMANDS_SIGNATURES;
-use crate::spool;
 use crate::status::{Delay, Flow, LinkState, UpperStatus};
 
 reasons! {

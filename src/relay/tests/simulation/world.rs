@@ -7,9 +7,9 @@ use bytes::Bytes;
 use fastrand::Rng;
 use serde_json::json;
 
-use crate::catch_up::{ReturnId, Step};
 use crate::config::Failover;
 use crate::queue::{Item, Kind};
+use crate::recovery::catch_up::{ReturnId, Step};
 use crate::relay::tests::master::{Master, POISON};
 use crate::relay::tests::{REQUEST_BYTES, Rig};
 use crate::relay::{Lookup, Notice, Relay};
