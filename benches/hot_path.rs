@@ -6,7 +6,7 @@ use std::time::{Instant, SystemTime};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use syndic_relay::contract;
-use syndic_relay::queue::{self, Flags, Kind, Label, Limits, Queue, Track};
+use syndic_relay::queue::{self, BatchLimits, ItemFlags, ItemHeader, ItemKind, Queue, Track};
 use syndic_relay::salt::crypticle::{Crypticle, nonce};
 use syndic_relay::salt::msgpack::{Fields, MapBuilder, Pack};
 use syndic_relay::salt::request::Request;
@@ -50,10 +50,11 @@ fn hot_path(criterion: &mut Criterion) {
 fn batch(fields: &Fields, minions: &[String]) -> Request {
     let (mut queue, now, stamp) = (Queue::new(usize::MAX, 0, 3), Instant::now(), SystemTime::now());
     for name in minions {
-        let label = Label { kind: Kind::Return, flags: Flags::NONE, stamp, jid: JID, name };
+        let label = ItemHeader { kind: ItemKind::Return, flags: ItemFlags::empty(), stamp, jid: JID, name };
         queue.push(label.splice(fields, |key| key != b"_stamp", MapBuilder::new()), Track::MAIN, now);
     }
-    let limits = Limits { returns: usize::MAX, events: 0, bytes: usize::MAX, lanes: 3, not_before: None };
+    let limits =
+        BatchLimits { returns: usize::MAX, events: 0, bytes: usize::MAX, lanes: 3, not_before: None };
     let entries = queue.take(limits, |item| queue::weight(item, "relay"));
     assert_eq!(entries.len(), minions.len());
     queue::request(&entries.iter().map(|entry| &entry.item).collect::<Vec<_>>(), "relay")

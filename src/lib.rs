@@ -1,6 +1,7 @@
 //! Carries Salt jobs down from upper masters, and whole returns and events up.
 
 pub mod admin;
+pub mod backoff;
 pub mod capture;
 pub mod cli;
 pub mod config;

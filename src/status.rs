@@ -14,6 +14,7 @@ pub const DELAY_BUCKETS: [f64; 13] =
 /// Counts by a name from a small fixed set. Each name is there from the start, at 0.
 pub type Counts = BTreeMap<String, u64>;
 
+/// All that a running relay says of itself. Its JSON form is a promise to users.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
     pub v: u32,
@@ -60,6 +61,7 @@ impl Status {
     }
 }
 
+/// The lower master, and what became of the events read from it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LowerStatus {
     /// Whether the bus is being read.
@@ -86,6 +88,7 @@ pub struct LowerStatus {
     pub relays: Vec<String>,
 }
 
+/// The link to one upper master, its queue and its jobs.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct UpperStatus {
     /// As `syndic_master` gives it.
@@ -112,6 +115,7 @@ pub struct UpperStatus {
     pub delay: Delay,
 }
 
+/// How far the link to an upper master has come.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum LinkState {
@@ -159,12 +163,14 @@ pub struct Delay {
     pub sum_seconds: f64,
 }
 
+/// The size of the job table.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobTableStatus {
     pub jobs: u64,
     pub bytes: u64,
 }
 
+/// The size and health of the spool.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct SpoolStatus {
     pub bytes: u64,
@@ -178,6 +184,7 @@ pub struct SpoolStatus {
     pub quarantine_refused: u64,
 }
 
+/// One job, and how many of its minions have answered.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct JobStatus {
     pub jid: String,
@@ -194,6 +201,7 @@ pub struct JobStatus {
     pub silent_minions: Vec<String>,
 }
 
+/// One recent breach of the contract.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ViolationStatus {
     pub jid: String,

@@ -17,6 +17,7 @@ const MAX_BODY_BYTES: usize = 16 << 20;
 
 type Cause = Box<dyn Error + Send + Sync>;
 
+/// Why a command got no answer that it can use from the running relay.
 #[derive(Debug, thiserror::Error)]
 pub enum AskError {
     #[error("no relay answers at {0}: {1}")]

@@ -19,6 +19,7 @@ pub fn encode(status: Status) -> Result<String, fmt::Error> {
     Ok(text)
 }
 
+/// One status, as something that the Prometheus library can encode.
 #[derive(Debug)]
 struct Snapshot(Status);
 
@@ -132,6 +133,7 @@ fn by<'a>(label: &'static str, counts: &'a Counts, base: Labels<'a>) -> Vec<(Lab
     counts.iter().map(|(name, count)| ([&base[..], &[(label, name)]].concat(), *count)).collect()
 }
 
+/// Writes one family of metrics after another.
 struct Families<'e>(DescriptorEncoder<'e>);
 
 impl Families<'_> {

@@ -9,6 +9,7 @@ pub fn render(status: &Status, earlier: Option<&Status>) -> String {
     [view.summary(), view.links(), view.flows(), view.jobs(), view.violations()].join("\n")
 }
 
+/// The status to show, with an earlier one from which rates are worked out.
 struct View<'a> {
     status: &'a Status,
     earlier: Option<&'a Status>,

@@ -21,6 +21,7 @@ const DATETIME: i8 = 78;
 /// Deeper values stay packed, since JSON parsers refuse deep nesting (`serde_json` at 128 levels).
 const MAX_DEPTH: usize = 100;
 
+/// How a capture writes msgpack as JSON, which decides what a comparison can tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
     /// Loses nothing.

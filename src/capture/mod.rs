@@ -9,7 +9,7 @@ mod reader;
 mod tests;
 pub mod verify;
 
-pub use reader::{Cause, MAX_EVENT_BYTES, Reader, Record, Unreadable};
+pub use reader::{CaptureError, CaptureFault, MAX_EVENT_BYTES, Reader, SavedEvent};
 
 use std::fmt::Write;
 

@@ -29,7 +29,7 @@ const NO_EVENT: [&[u8]; 6] = [b"tag:", b"retry:", b"event:", b"id:", b":", b"#"]
 
 /// One saved event.
 #[derive(Debug)]
-pub struct Record {
+pub struct SavedEvent {
     /// Where it begins, counting from 1.
     pub line: u64,
     pub tag: String,
@@ -38,21 +38,23 @@ pub struct Record {
     data: Vec<u8>,
 }
 
-impl Record {
+impl SavedEvent {
     pub fn fields(&self) -> Fields<'_> {
         Fields::scan(&self.data).expect("the reader has scanned it")
     }
 }
 
+/// A part of a capture that is no event, and where it begins.
 #[derive(Debug, thiserror::Error)]
 #[error("line {line}: {cause}")]
-pub struct Unreadable {
+pub struct CaptureError {
     pub line: u64,
-    pub cause: Cause,
+    pub cause: CaptureFault,
 }
 
+/// What is wrong with a part of a capture.
 #[derive(Debug, thiserror::Error)]
-pub enum Cause {
+pub enum CaptureFault {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("not an event from `tap`, `salt-run state.event` or salt-api")]
@@ -101,14 +103,14 @@ impl<R: Read> Reader<R> {
         self.cut_at
     }
 
-    fn next_record(&mut self) -> Result<Option<Record>, Unreadable> {
-        if !self.skip_to_event().map_err(|cause| Unreadable { line: self.line, cause })? {
+    fn next_record(&mut self) -> Result<Option<SavedEvent>, CaptureError> {
+        if !self.skip_to_event().map_err(|cause| CaptureError { line: self.line, cause })? {
             return Ok(None);
         }
         let line = self.line;
         match self.read_event() {
             Ok(record) => Ok(Some(record)),
-            Err(Unreadable { cause: Cause::Cut, .. }) if self.has_read_event && self.is_at_end() => {
+            Err(CaptureError { cause: CaptureFault::Cut, .. }) if self.has_read_event && self.is_at_end() => {
                 self.cut_at = Some(line);
                 Ok(None)
             }
@@ -117,7 +119,7 @@ impl<R: Read> Reader<R> {
     }
 
     /// Leaves the first line of the next event in `text`; false at the end of the input.
-    fn skip_to_event(&mut self) -> Result<bool, Cause> {
+    fn skip_to_event(&mut self) -> Result<bool, CaptureFault> {
         loop {
             self.text.clear();
             if !self.append_line()? {
@@ -127,7 +129,7 @@ impl<R: Read> Reader<R> {
                 self.text.drain(..BOM.len());
             }
             if memchr::memchr(b'\r', self.text.trim_ascii()).is_some() {
-                return Err(Cause::BareCr);
+                return Err(CaptureFault::BareCr);
             } else if self.text.starts_with(RUNNER_TRACEBACK) {
                 self.skip_traceback()?;
             } else if !is_filler(self.text.trim_ascii()) {
@@ -137,27 +139,27 @@ impl<R: Read> Reader<R> {
     }
 
     /// `state.event` ends its output with a traceback, also when all that happened was Ctrl-C.
-    fn skip_traceback(&mut self) -> Result<(), Cause> {
+    fn skip_traceback(&mut self) -> Result<(), CaptureFault> {
         let first_line = self.line;
         while !self.text.starts_with(b"SystemExit") {
             self.text.clear();
             if !self.append_line()? || memmem::find(&self.text, b"\t{").is_some() {
                 self.line = first_line;
-                return Err(Cause::Crashed);
+                return Err(CaptureFault::Crashed);
             }
         }
         Ok(())
     }
 
-    fn read_event(&mut self) -> Result<Record, Unreadable> {
+    fn read_event(&mut self) -> Result<SavedEvent, CaptureError> {
         let line = self.line;
-        let here = |cause| Unreadable { line, cause };
+        let here = |cause| CaptureError { line, cause };
         let is_last_line = !self.text.ends_with(b"\n");
         let Some((tag, json_at)) = split(&self.text) else {
             return Err(here(if is_last_line && self.has_read_event {
-                Cause::Cut
+                CaptureFault::Cut
             } else {
-                Cause::NotAnEvent
+                CaptureFault::NotAnEvent
             }));
         };
         if self.text[json_at..].trim_ascii() == b"{" {
@@ -165,13 +167,13 @@ impl<R: Read> Reader<R> {
         }
         let json = json::parse(self.text[json_at..].trim_ascii_end()).map_err(|error| {
             if error.is_eof() {
-                return here(Cause::Cut);
+                return here(CaptureFault::Cut);
             }
             let message = error.to_string();
             let reason = message.rsplit_once(" at line ").map_or(&*message, |(reason, _)| reason);
-            Unreadable {
+            CaptureError {
                 line: line + error.line().saturating_sub(1) as u64,
-                cause: Cause::Json(reason.into()),
+                cause: CaptureFault::Json(reason.into()),
             }
         })?;
         match tag {
@@ -182,7 +184,7 @@ impl<R: Read> Reader<R> {
     }
 
     /// Reads up to the first line that is indented no further than the event's first, which should close it.
-    fn append_indented_lines(&mut self) -> Result<(), Cause> {
+    fn append_indented_lines(&mut self) -> Result<(), CaptureFault> {
         let indent = |line: &[u8]| line.len() - line.trim_ascii_start().len();
         let outer = indent(&self.text);
         loop {
@@ -197,11 +199,11 @@ impl<R: Read> Reader<R> {
         }
     }
 
-    fn append_line(&mut self) -> Result<bool, Cause> {
+    fn append_line(&mut self) -> Result<bool, CaptureFault> {
         self.line += 1;
         let room = (MAX_EVENT_BYTES + 1).saturating_sub(self.text.len());
         let read = self.input.by_ref().take(room as u64).read_until(b'\n', &mut self.text)?;
-        if self.text.len() > MAX_EVENT_BYTES { Err(Cause::TooLong) } else { Ok(read > 0) }
+        if self.text.len() > MAX_EVENT_BYTES { Err(CaptureFault::TooLong) } else { Ok(read > 0) }
     }
 
     fn is_at_end(&mut self) -> bool {
@@ -210,7 +212,7 @@ impl<R: Read> Reader<R> {
 }
 
 impl<R: Read> Iterator for Reader<R> {
-    type Item = Result<Record, Unreadable>;
+    type Item = Result<SavedEvent, CaptureError>;
 
     fn next(&mut self) -> Option<Self::Item> {
         if self.is_done {
@@ -248,19 +250,19 @@ fn split(line: &[u8]) -> Option<(Option<String>, usize)> {
 }
 
 /// The event in a `{"tag", "data"}` object, which is a capture's if it has a version.
-fn unwrap(line: u64, json: &Json) -> Result<Record, Cause> {
+fn unwrap(line: u64, json: &Json) -> Result<SavedEvent, CaptureFault> {
     let form = match json.get("v") {
         None => Form::Plain,
         Some(version) if *version == VERSION => Form::Exact,
-        Some(version) => return Err(Cause::Version(format!("{:.20}", version.to_string()))),
+        Some(version) => return Err(CaptureFault::Version(format!("{:.20}", version.to_string()))),
     };
-    let (tag, data) = json["tag"].as_str().zip(json.get("data")).ok_or(Cause::NotAnEvent)?;
+    let (tag, data) = json["tag"].as_str().zip(json.get("data")).ok_or(CaptureFault::NotAnEvent)?;
     record(line, tag.into(), data, form)
 }
 
-fn record(line: u64, tag: String, json: &Json, form: Form) -> Result<Record, Cause> {
+fn record(line: u64, tag: String, json: &Json, form: Form) -> Result<SavedEvent, CaptureFault> {
     let mut data = Vec::new();
     json::to_msgpack(json, form, &mut data)?;
     Fields::scan(&data)?;
-    Ok(Record { line, tag, form, data })
+    Ok(SavedEvent { line, tag, form, data })
 }

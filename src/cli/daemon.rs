@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::{ConfigDir, config_dir};
-use crate::config::{self, Choice, Flags, LogLevel};
+use crate::config::{self, Choice, FlagOverrides, LogLevel};
 use crate::process::Process;
 
 const VERSION: &str = concat!(env!("CARGO_PKG_NAME"), " ", env!("CARGO_PKG_VERSION"));
@@ -52,7 +52,7 @@ pub fn run(args: Args) -> ExitCode {
         return super::print(format!("{VERSION}\n"));
     }
     let Args { user, pid_file, log_file, log_level, log_file_level, .. } = args;
-    let flags = Flags { user, pid_file, log_file, log_level, log_file_level };
+    let flags = FlagOverrides { user, pid_file, log_file, log_level, log_file_level };
     let settings = match config::load_with(&args.config_dir.path, flags) {
         Ok(settings) => settings,
         Err(problems) => return config_dir::report(problems),

@@ -1,10 +1,12 @@
 //! A time as it is typed after a flag.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
+
+use crate::config::parse_duration;
 
 pub fn parse(text: &str) -> Result<SystemTime, &'static str> {
     read(text, SystemTime::now(), TimeZone::system()).ok_or(
@@ -13,14 +15,10 @@ pub fn parse(text: &str) -> Result<SystemTime, &'static str> {
 }
 
 fn read(text: &str, now: SystemTime, zone: TimeZone) -> Option<SystemTime> {
-    let seconds =
-        |number: &str, unit: f64| Duration::try_from_secs_f64(number.parse::<f64>().ok()? * unit).ok();
-    let units = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86_400.0)];
-    let time = if let Some(number) = text.strip_prefix('@') {
-        SystemTime::UNIX_EPOCH.checked_add(seconds(number, 1.0)?)?
-    } else if let Some(age) =
-        units.into_iter().find_map(|(name, unit)| seconds(text.strip_suffix(name)?, unit))
-    {
+    let time = if let Some(seconds) = text.strip_prefix('@') {
+        SystemTime::UNIX_EPOCH.checked_add(parse_duration(seconds)?)?
+    // A bare number could be an age or a time, so an age needs its unit.
+    } else if let Some(age) = parse_duration(text).filter(|_| text.ends_with(char::is_alphabetic)) {
         now.checked_sub(age)?
     } else {
         text.parse::<Timestamp>().or_else(|_| zone.to_timestamp(text.parse::<DateTime>()?)).ok()?.into()
@@ -30,6 +28,8 @@ fn read(text: &str, now: SystemTime, zone: TimeZone) -> Option<SystemTime> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     fn unix(text: &str) -> Option<u64> {

@@ -8,9 +8,9 @@ use super::sending::Sending;
 use super::{ConfigDir, fail};
 use crate::capture;
 use crate::config::Settings;
-use crate::daemon::{Courier, Stalled};
+use crate::daemon::{ReturnSender, Stalled};
 use crate::process::{Escaped, exit};
-use crate::recovery::quarantine::{Held, Id, Quarantine};
+use crate::recovery::quarantine::{Quarantine, QuarantineId, QuarantinedReturn};
 use crate::relay::Source;
 use crate::salt::event::{Event, Tag};
 
@@ -35,7 +35,7 @@ enum Action {
         #[command(flatten)]
         config_dir: ConfigDir,
         /// An id from `quarantine list`
-        id: Id,
+        id: QuarantineId,
     },
     /// Send returns up as they are, and remove each once it is acknowledged
     Send {
@@ -60,7 +60,7 @@ enum Action {
 struct Chosen {
     /// Ids from `quarantine list`
     #[arg(value_name = "ID")]
-    ids: Vec<Id>,
+    ids: Vec<QuarantineId>,
     /// Every return in quarantine
     #[arg(long)]
     all: bool,
@@ -73,7 +73,7 @@ pub fn run(args: Args) -> ExitCode {
 fn act(action: Action) -> Result<ExitCode, ExitCode> {
     let mut code = ExitCode::SUCCESS;
     // One bad file does not stop the rest.
-    let mut report = |id: Id, line: io::Result<String>| match line {
+    let mut report = |id: QuarantineId, line: io::Result<String>| match line {
         Ok(line) => drop(io::stdout().write_all(line.as_bytes())),
         Err(error) => code = fail(exit::FAILURE, format_args!("{id}: {error}")),
     };
@@ -85,7 +85,8 @@ fn act(action: Action) -> Result<ExitCode, ExitCode> {
             }
         }
         Action::Show { config_dir, id } => {
-            let line = |held: Held| Event::parse(&held.event).map(|event| capture::json_line(&event));
+            let line =
+                |held: QuarantinedReturn| Event::parse(&held.event).map(|event| capture::json_line(&event));
             report(id, open(&config_dir)?.1.read(id).and_then(|held| line(held).map_err(io::Error::other)));
         }
         Action::Drop { config_dir, chosen } => {
@@ -97,9 +98,9 @@ fn act(action: Action) -> Result<ExitCode, ExitCode> {
         Action::Send { config_dir, chosen, sending } => {
             let (settings, quarantine) = open(&config_dir)?;
             let ids = chosen.ids(&quarantine)?;
-            sending.run(&settings, async |courier| {
+            sending.run(&settings, async |sender| {
                 for id in ids {
-                    report(id, send(courier, &quarantine, id).await?.map(|()| format!("sent {id}\n")));
+                    report(id, send(sender, &quarantine, id).await?.map(|()| format!("sent {id}\n")));
                 }
                 Ok(())
             })?;
@@ -117,32 +118,36 @@ fn open(config_dir: &ConfigDir) -> Result<(Settings, Quarantine), ExitCode> {
     Ok((settings, quarantine))
 }
 
-fn all(quarantine: &Quarantine) -> Result<Vec<Id>, ExitCode> {
+fn all(quarantine: &Quarantine) -> Result<Vec<QuarantineId>, ExitCode> {
     quarantine.ids().map_err(|error| fail(exit::FAILURE, format_args!("cannot list the quarantine: {error}")))
 }
 
 impl Chosen {
-    fn ids(self, quarantine: &Quarantine) -> Result<Vec<Id>, ExitCode> {
+    fn ids(self, quarantine: &Quarantine) -> Result<Vec<QuarantineId>, ExitCode> {
         if self.all { all(quarantine) } else { Ok(self.ids) }
     }
 }
 
 /// Returns go one at a time, so that it is known which to remove.
-async fn send(courier: &Courier, quarantine: &Quarantine, id: Id) -> Result<io::Result<()>, Stalled> {
+async fn send(
+    sender: &ReturnSender,
+    quarantine: &Quarantine,
+    id: QuarantineId,
+) -> Result<io::Result<()>, Stalled> {
     let held = match quarantine.read(id) {
         Ok(held) => held,
         Err(error) => return Ok(Err(error)),
     };
-    let before = courier.progress();
-    courier.send(&held.event, Source::Operator).await?;
-    let after = courier.flush().await?;
+    let before = sender.progress();
+    sender.send(&held.event, Source::Operator).await?;
+    let after = sender.flush().await?;
     Ok(match after.delivered > before.delivered && after.failed == before.failed {
         true => quarantine.remove(id),
         false => Err(io::Error::other("it was not delivered, and stays in quarantine")),
     })
 }
 
-fn summary(id: Id, held: &Held, json: bool) -> String {
+fn summary(id: QuarantineId, held: &QuarantinedReturn, json: bool) -> String {
     let (jid, minion) = match Event::split(&held.event).map(|(tag, _)| Tag::of(tag)) {
         Ok(Tag::Return { jid, minion }) => (jid, minion),
         _ => ("", ""),

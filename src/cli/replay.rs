@@ -9,10 +9,10 @@ use super::captures::warn;
 use super::sending::Sending;
 use super::{ConfigDir, fail, moment};
 use crate::config::Settings;
-use crate::daemon::Courier;
+use crate::daemon::ReturnSender;
 use crate::lower::job_cache::JobCache;
 use crate::process::{Escaped, exit};
-use crate::recovery::catch_up::{Rebuilder, Scan, Stored};
+use crate::recovery::catch_up::{Rebuilder, Scan, StoredReturn};
 use crate::relay::Source;
 use crate::salt::ids::Jid;
 use crate::salt::time::format_stamp;
@@ -69,7 +69,7 @@ struct Replay<'a> {
 impl Replay<'_> {
     fn list(&self) -> Result<bool, ExitCode> {
         let mut count = 0;
-        for (Stored { jid, minion, at }, _) in self.returns(true)? {
+        for (StoredReturn { jid, minion, at }, _) in self.returns(true)? {
             count += 1;
             if writeln!(io::stdout(), "{jid}\t{}\t{}Z", Escaped(minion), format_stamp(at)).is_err() {
                 return Ok(true);
@@ -93,37 +93,37 @@ impl Replay<'_> {
             "{total} returns will fire on the upper bus, and reactors will run for them again"
         ));
         let sent = Cell::new(0u64);
-        let report = |courier: &Courier| {
-            let progress = courier.progress();
+        let report = |sender: &ReturnSender| {
+            let progress = sender.progress();
             let done = sent.get().saturating_sub(progress.pending + progress.failed);
             tell(format_args!("{done} of {total} returns sent, {} failed", progress.failed));
         };
-        self.args.sending.run(settings, async |courier| {
+        self.args.sending.run(settings, async |sender| {
             let work = async {
                 for (_, body) in returns {
-                    courier.send(&body, Source::JobCache { only_upper: None }).await?;
+                    sender.send(&body, Source::JobCache { only_upper: None }).await?;
                     sent.update(|count| count + 1);
                 }
-                courier.flush().await
+                sender.flush().await
             };
             let reports = async {
                 loop {
                     tokio::time::sleep(PROGRESS_INTERVAL).await;
-                    report(courier);
+                    report(sender);
                 }
             };
             let progress = tokio::select! { progress = work => progress, never = reports => never };
-            report(courier);
+            report(sender);
             Ok(progress?.failed == 0)
         })
     }
 
     /// Each chosen return with its event. What cannot be read is counted and named if `is_final`.
-    fn returns(&self, is_final: bool) -> Result<impl Iterator<Item = (Stored, Vec<u8>)>, ExitCode> {
+    fn returns(&self, is_final: bool) -> Result<impl Iterator<Item = (StoredReturn, Vec<u8>)>, ExitCode> {
         let scan =
             self.scan().map_err(|error| fail(exit::FAILURE, format_args!("lower job cache: {error}")))?;
         let mut rebuilder = Rebuilder::new(self.cache.clone());
-        let is_late = |stored: &Stored| Some(stored.at) > self.args.until;
+        let is_late = |stored: &StoredReturn| Some(stored.at) > self.args.until;
         let chosen = scan.filter(move |found| !found.as_ref().is_ok_and(is_late));
         Ok(chosen.filter_map(move |found| {
             let rebuilt = found.and_then(|stored| Ok(rebuilder.rebuild(&stored)?.map(|body| (stored, body))));

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use crate::config::{LogLevel, Settings};
-use crate::daemon::{Courier, Stalled};
+use crate::daemon::{ReturnSender, Stalled};
 use crate::process::{exit, logging};
 
 #[derive(clap::Args)]
@@ -19,10 +19,10 @@ impl Sending {
     pub fn run<T>(
         &self,
         settings: &Settings,
-        work: impl AsyncFnOnce(&Courier) -> Result<T, Stalled>,
+        work: impl AsyncFnOnce(&ReturnSender) -> Result<T, Stalled>,
     ) -> Result<T, ExitCode> {
         logging::start_console(LogLevel::Warning);
-        let done = Courier::run(settings, Duration::from_secs(self.timeout.into()), work);
+        let done = ReturnSender::run(settings, Duration::from_secs(self.timeout.into()), work);
         logging::flush();
         done.map_err(|error| super::fail(exit::FAILURE, error))
     }

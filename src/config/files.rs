@@ -5,8 +5,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::problem::Findings;
-use super::yaml::{self, Map, Node, Value};
-use super::{Origin, Problem, paths};
+use super::yaml::{self, Map, Node, Yaml};
+use super::{Problem, SettingSource, paths};
 
 pub const DEFAULT_DIR: &str = "/etc/salt";
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -18,7 +18,7 @@ pub fn gather(dir: &Path, side: &str, findings: &Findings) -> Map {
     let mut map = if matches!(main.try_exists(), Ok(false)) { Map::default() } else { files.main(&main) };
     let folder = match map.get("default_include") {
         Some(node) => files.patterns(node),
-        None => vec![(format!("{side}.d/*.conf"), Origin::Default)],
+        None => vec![(format!("{side}.d/*.conf"), SettingSource::Default)],
     };
     let included = map.get("include").map(|node| files.patterns(node)).unwrap_or_default();
     for (patterns, required) in [(folder, false), (included, true)] {
@@ -46,6 +46,7 @@ pub fn main_file(dir: &Path, side: &str) -> PathBuf {
         .unwrap_or_else(|| dir.join(side))
 }
 
+/// Reads a config file and, in turn, those that it includes.
 struct Files<'a> {
     findings: &'a Findings,
     /// The chain of includes being read.
@@ -60,7 +61,7 @@ impl Files<'_> {
         })
     }
 
-    fn include(&mut self, patterns: &[(String, Origin)], dir: &Path, required: bool) -> Map {
+    fn include(&mut self, patterns: &[(String, SettingSource)], dir: &Path, required: bool) -> Map {
         let mut all = Map::default();
         for (pattern, origin) in patterns {
             let matches = expand(pattern, dir);
@@ -105,7 +106,7 @@ impl Files<'_> {
             Ok(Err(error)) => {
                 let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
                 let line = 1 + good.iter().filter(|byte| **byte == b'\n').count();
-                let origin = Origin::File { path: name.into(), line };
+                let origin = SettingSource::File { path: name.into(), line };
                 self.findings.problem(origin, "the text is not UTF-8", "save the file as UTF-8");
             }
             Err(error) => {
@@ -113,17 +114,17 @@ impl Files<'_> {
                     io::ErrorKind::PermissionDenied => "run as root or as the master's user",
                     _ => "mend it or move it away",
                 };
-                self.findings.problem(Origin::Default, format!("cannot read {name}: {error}"), cure);
+                self.findings.problem(SettingSource::Default, format!("cannot read {name}: {error}"), cure);
             }
         }
         Ok(Map::default())
     }
 
-    fn patterns(&self, node: &Node) -> Vec<(String, Origin)> {
+    fn patterns(&self, node: &Node) -> Vec<(String, SettingSource)> {
         match &node.value {
             value if !value.is_truthy() => Vec::new(),
-            Value::Text(pattern) => vec![(pattern.clone(), node.origin())],
-            Value::List(items) => items.iter().flat_map(|item| self.patterns(item)).collect(),
+            Yaml::Text(pattern) => vec![(pattern.clone(), node.origin())],
+            Yaml::List(items) => items.iter().flat_map(|item| self.patterns(item)).collect(),
             other => {
                 let what = format!("cannot include {}", other.describe());
                 self.findings.problem(node.origin(), what, "give a path, a glob or a list of them");

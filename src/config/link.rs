@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::TlsSettings;
 
+/// The transport, keys, ciphers and timers of the links to upper masters.
 #[derive(Clone, Debug)]
 pub struct LinkSettings {
     pub transport: Transport,

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::{HashType, TlsSettings, Transport};
 
+/// The lower master's addresses, folders and job cache, as its own config gives them.
 #[derive(Clone, Debug)]
 pub struct LowerSettings {
     pub bus: BusAddress,

@@ -3,28 +3,29 @@
 use std::cell::RefCell;
 use std::fmt;
 
-use super::{InForce, Origin};
+use super::{InForce, SettingSource};
 
 /// Every fault found in one reading, so that the operator can mend them together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problems(pub Vec<Problem>);
 
+/// One fault in the config: where it is, what it is, and how to mend it.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct Problem {
-    pub origin: Origin,
+    pub origin: SettingSource,
     pub what: String,
     pub cure: String,
 }
 
 impl Problem {
-    pub(super) fn new(origin: Origin, what: impl Into<String>, cure: impl Into<String>) -> Self {
+    pub(super) fn new(origin: SettingSource, what: impl Into<String>, cure: impl Into<String>) -> Self {
         Self { origin, what: what.into(), cure: cure.into() }
     }
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.origin != Origin::Default {
+        if self.origin != SettingSource::Default {
             write!(f, "{}: ", self.origin)?;
         }
         write!(f, "{}; {}", self.what, self.cure)
@@ -50,12 +51,12 @@ pub(super) struct Findings {
 
 impl Findings {
     /// Records a fault that stops the relay from starting.
-    pub fn problem(&self, origin: Origin, what: impl Into<String>, cure: impl Into<String>) {
+    pub fn problem(&self, origin: SettingSource, what: impl Into<String>, cure: impl Into<String>) {
         push_new(&self.problems, Problem::new(origin, what, cure));
     }
 
     /// Records something that the operator should know, but that Salt too would start with.
-    pub fn note(&self, origin: Origin, what: impl Into<String>, cure: impl Into<String>) {
+    pub fn note(&self, origin: SettingSource, what: impl Into<String>, cure: impl Into<String>) {
         push_new(&self.notes, Problem::new(origin, what, cure).to_string());
     }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::Syslog;
 
+/// What the daemon needs to know before it relays anything: whom to run as, and where to log.
 #[derive(Clone, Debug)]
 pub struct ProcessSettings {
     /// The account to run as. `None` stays with the one that started the relay.

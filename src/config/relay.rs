@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+/// The settings that Salt does not have. docs/settings.md describes each for operators.
 #[derive(Clone, Debug)]
 pub struct RelaySettings {
     /// Memory for what waits to go up, for each upper master. It decides how long an outage costs nothing.

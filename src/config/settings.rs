@@ -102,20 +102,20 @@ pub struct InForce {
     /// The key. `lower.` marks one that describes the lower master, `syndic_relay.` one of the relay's own.
     pub name: String,
     pub value: serde_json::Value,
-    pub origin: Origin,
+    pub origin: SettingSource,
 }
 
 /// Where a value came from.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Origin {
+pub enum SettingSource {
     Default,
     File { path: String, line: usize },
     Flag { flag: &'static str },
     HostName,
 }
 
-impl fmt::Display for Origin {
+impl fmt::Display for SettingSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Default => f.write_str("default"),

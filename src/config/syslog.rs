@@ -5,12 +5,14 @@ use std::path::PathBuf;
 const FACILITIES: [&str; 12] =
     ["KERN", "USER", "MAIL", "DAEMON", "AUTH", "SYSLOG", "LPR", "NEWS", "UUCP", "CRON", "AUTHPRIV", "FTP"];
 
+/// A syslog destination, and the facility under which lines are sent to it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Syslog {
     pub address: SyslogAddress,
     pub facility: u8,
 }
 
+/// Where a syslog daemon listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum SyslogAddress {
     Unix(PathBuf),

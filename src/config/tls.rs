@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+/// The certificates and checks of a link that uses TLS.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TlsSettings {
     /// Our certificate chain, which also holds the key when there is no `keyfile`.

@@ -32,6 +32,7 @@ impl fmt::Display for Violation {
     }
 }
 
+/// What is wrong with a field of a return.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Cause {
     Missing,

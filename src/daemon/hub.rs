@@ -12,20 +12,21 @@ use tokio::time::{MissedTickBehavior, sleep};
 use super::job_log::{JobLog, Records};
 use super::lookups;
 use crate::config::{Settings, UpperMaster};
-use crate::lower::job_cache::{JobCache, Unreadable};
+use crate::lower::job_cache::{CacheUnusable, JobCache};
 use crate::lower::publisher::Publisher;
 use crate::recovery::state::Journal;
 use crate::relay::{MAX_UPPERS, Relay, TICK};
 use crate::salt::publication::Seen;
 use crate::salt::time::Now;
 use crate::status::LinkState;
-use crate::upper::{Identity, Link, LinkEvent, max_request_bytes};
+use crate::transport::max_request_bytes;
+use crate::upper::{Identity, Link, LinkEvent};
 
 const PING_PAUSE: Duration = Duration::from_secs(1);
 
 /// The [`Relay`] as tasks share it. They all run on one thread, and none holds it across an `await`.
 pub struct Hub {
-    pub cache: Result<JobCache, Unreadable>,
+    pub cache: Result<JobCache, CacheUnusable>,
     pub lookups: lookups::Health,
     pub job_log: Rc<JobLog>,
     /// Whether another daemon has run since this one last did. It then had the jobs that this one seems to have
@@ -44,7 +45,7 @@ pub struct Hub {
 pub enum Role {
     Daemon,
     /// Only sends: it takes no jobs and fires no start events, so it can run beside the daemon.
-    Courier,
+    ReturnSender,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -110,7 +111,7 @@ impl Hub {
             let on_event = move |event| hub.on_link_event(upper, &name, event);
             match self.role {
                 Role::Daemon => Link::start(settings, master, identity.clone(), seen, on_event),
-                Role::Courier => Link::start_send_only(settings, master, identity.clone(), on_event),
+                Role::ReturnSender => Link::start_send_only(settings, master, identity.clone(), on_event),
             }
         };
         spawn_local(self.clone().ping_when_wanted());

@@ -2,12 +2,12 @@
 
 mod alarm;
 mod bus;
-mod courier;
 mod hub;
 mod job_log;
 mod lookups;
 mod memory;
 mod recovery;
+mod return_sender;
 
 use std::error::Error;
 use std::net::TcpListener;
@@ -15,9 +15,9 @@ use std::process::ExitCode;
 use std::rc::Rc;
 use std::time::Duration;
 
-pub use courier::{Courier, Stalled};
 pub use hub::{Hub, Role};
 use recovery::Recovery;
+pub use return_sender::{ReturnSender, Stalled};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::{sleep, timeout};

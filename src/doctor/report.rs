@@ -8,27 +8,30 @@ use serde_json::{Value, json};
 use crate::config::Settings;
 use crate::process::Escaped;
 
+/// All that one run of `doctor` found.
 pub struct Report {
     pub findings: Vec<Finding>,
     /// None if the config could not be read.
     pub settings: Option<Settings>,
 }
 
+/// The result of one check.
 #[derive(Debug, Serialize)]
 pub struct Finding {
     /// One of a fixed set of names.
     check: &'static str,
     /// The upper master that it is about, if any.
     pub(super) master: Option<String>,
-    status: Status,
+    status: Severity,
     detail: String,
     /// Empty if there is nothing to do, or if `detail` says it.
     cure: String,
 }
 
+/// How bad a finding is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Status {
+enum Severity {
     Ok,
     /// The relay works, but not for every job or not as well as it could.
     Warning,
@@ -37,18 +40,18 @@ enum Status {
 
 impl Finding {
     pub(super) fn ok(check: &'static str, detail: impl Display) -> Self {
-        Self { status: Status::Ok, ..Self::failure(check, detail, "") }
+        Self { status: Severity::Ok, ..Self::failure(check, detail, "") }
     }
 
     pub(super) fn warning(check: &'static str, detail: impl Display, cure: impl Display) -> Self {
-        Self { status: Status::Warning, ..Self::failure(check, detail, cure) }
+        Self { status: Severity::Warning, ..Self::failure(check, detail, cure) }
     }
 
     pub(super) fn failure(check: &'static str, detail: impl Display, cure: impl Display) -> Self {
         Self {
             check,
             master: None,
-            status: Status::Failure,
+            status: Severity::Failure,
             detail: detail.to_string(),
             cure: cure.to_string(),
         }
@@ -57,14 +60,14 @@ impl Finding {
 
 impl Report {
     pub fn failures(&self) -> usize {
-        self.count(Status::Failure)
+        self.count(Severity::Failure)
     }
 
     pub fn warnings(&self) -> usize {
-        self.count(Status::Warning)
+        self.count(Severity::Warning)
     }
 
-    fn count(&self, status: Status) -> usize {
+    fn count(&self, status: Severity) -> usize {
         self.findings.iter().filter(|finding| finding.status == status).count()
     }
 
@@ -74,9 +77,9 @@ impl Report {
         let mut text = self.settings.as_ref().map(in_force).unwrap_or_default();
         for Finding { check, master, status, detail, cure } in &self.findings {
             let word = match status {
-                Status::Ok => "ok",
-                Status::Warning => "WARN",
-                Status::Failure => "FAIL",
+                Severity::Ok => "ok",
+                Severity::Warning => "WARN",
+                Severity::Failure => "FAIL",
             };
             let master = master.as_ref().map(|name| format!("{}: ", Escaped(name))).unwrap_or_default();
             let _ = writeln!(text, "{word:<5}{check:<16}{master}{}", Escaped(detail));

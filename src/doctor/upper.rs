@@ -5,7 +5,7 @@ use crate::config::{Settings, UpperMaster};
 use crate::salt::request::{DEMANDS_SIGNATURES, Outcome, Reply};
 use crate::salt::signin::Session;
 use crate::transport::{Endpoint, Pool, Subscription};
-use crate::upper::{Doorway, Identity, LinkError, fingerprint};
+use crate::upper::{Identity, LinkError, RequestPort, fingerprint};
 
 /// Each step needs the one before, so the walk ends at the first failure.
 pub async fn examine(settings: &Settings, master: &UpperMaster) -> Vec<Finding> {
@@ -32,8 +32,8 @@ async fn walk(settings: &Settings, master: &UpperMaster, passed: &mut Vec<Findin
         passed.push(Finding::ok("request_port", format_args!("{endpoint} takes connections")));
         return Ok(());
     };
-    let doorway = Doorway::new(settings, master, identity);
-    let signed_in = doorway.sign_in(PATIENCE).await;
+    let port = RequestPort::new(settings, master, identity);
+    let signed_in = port.sign_in(PATIENCE).await;
     if !matches!(signed_in, Err(LinkError::Io(_))) {
         passed.push(Finding::ok("request_port", format_args!("{endpoint} answers over {}", link.transport)));
     }
@@ -65,7 +65,7 @@ async fn walk(settings: &Settings, master: &UpperMaster, passed: &mut Vec<Findin
     subscribed.map_err(|error| Finding::failure("publish_port", error, cure))?;
     passed.push(Finding::ok("publish_port", format_args!("{publisher} takes subscribers")));
 
-    passed.push(match doorway.probe(&session, PATIENCE).await.map_err(unreachable)? {
+    passed.push(match port.probe(&session, PATIENCE).await.map_err(unreachable)? {
         Reply::Settled(Outcome::Done) => Finding::ok("returns", "the master takes relayed returns"),
         Reply::Settled(Outcome::Declined) => Finding::failure("returns", DEMANDS_SIGNATURES, ""),
         _ => Finding::warning(

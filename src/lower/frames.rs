@@ -15,6 +15,7 @@ pub const MAX_BODY: usize = 64 << 20;
 const CAPACITY: usize = 1 << 20;
 const LEAST_ROOM: usize = 64 << 10;
 
+/// The bytes read from a bus that have yet to be handed out as events.
 #[derive(Default)]
 pub struct Frames {
     buffer: Vec<u8>,
@@ -29,6 +30,7 @@ pub struct Frames {
     is_prefixed: bool,
 }
 
+/// Why some bytes of the bus were skipped.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum BadFrame {
     #[error("an event of {0} bytes is over the limit of {limit} MiB", limit = MAX_BODY >> 20)]

@@ -11,6 +11,7 @@ use crate::process::disk;
 use crate::salt::publish::{AUTHENTICATION_ERROR, AUTHORIZATION_ERROR, Publish, Published, ping_message};
 use crate::transport::{Endpoint, Failure, Pool, max_request_bytes};
 
+/// A client of the lower master's request port, as Salt's own `LocalClient` is.
 pub struct Publisher {
     pool: Pool,
     keys: KeyFiles,

@@ -25,6 +25,7 @@ pub static JOB_SCANS: Readers = Readers::new("the lower job cache", 3, Duration:
 /// The threads of all the readers above.
 pub const THREADS: usize = 10;
 
+/// A share of the blocking threads, for reading one kind of file.
 pub struct Readers {
     place: &'static str,
     threads: Semaphore,

@@ -11,6 +11,7 @@ impl<T: fmt::Display> fmt::Display for Escaped<T> {
     }
 }
 
+/// Passes text on to a formatter with its unsafe characters written out.
 struct Escaper<'a, 'b>(&'a mut fmt::Formatter<'b>);
 
 impl Write for Escaper<'_, '_> {

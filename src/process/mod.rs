@@ -71,6 +71,7 @@ fn hand_over(account: &Account, settings: &Settings) {
     }
 }
 
+/// Why the daemon cannot start.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error("another relay is already running with {0}; stop it first")]

@@ -4,13 +4,12 @@
 //!
 //! | Bytes | Content |
 //! |---|---|
-//! | 1 | [`Kind`] |
-//! | 1 | [`Flags`] |
+//! | 1 | [`ItemKind`] |
+//! | 1 | [`ItemFlags`] |
 //! | 8 | the event's time on the lower bus, in microseconds since 1970, little-endian |
 //! | 2, 2 | the lengths of the jid and of the name, little-endian |
 //! | | the jid, the name, then one msgpack map |
 
-use std::ops::BitOr;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -19,11 +18,13 @@ use crate::salt::msgpack::{Fields, MapBuilder};
 
 const HEADER_BYTES: usize = 14;
 
+/// A return, an event, or the record or minion list of a job, packed as it will be sent. Clones share the bytes.
 #[derive(Clone)]
 pub struct Item(Bytes);
 
+/// What an item is, which decides its lane and the request that it goes in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum ItemKind {
     /// A minion's return. The name is the minion's id.
     Return = 0,
     /// The record of a job that the upper master did not publish.
@@ -38,58 +39,42 @@ pub enum Kind {
     Start = 5,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Flags(u8);
-
-impl Flags {
-    pub const NONE: Self = Self(0);
-    /// Made from the lower job cache.
-    pub const REBUILT: Self = Self(1);
-    /// Known to make the upper master raise, which would cost the rest of a batch.
-    pub const ALONE: Self = Self(2);
-    /// Later items of its job wait until it is acknowledged.
-    pub const GATE: Self = Self(4);
-    /// Says something of this moment only, and is not worth spooling.
-    pub const TRANSIENT: Self = Self(8);
-    /// A return of a job that has no record, for which one of its returns must stand in.
-    pub const UNRECORDED: Self = Self(16);
-    /// A return that one upper master has a claim to, so that it never fails over to another.
-    pub const BOUND: Self = Self(32);
-    /// A heartbeat. It is not sent again after a failure, since it would be out of date.
-    pub const PERISHABLE: Self = Self(64);
-
-    pub fn when(self, condition: bool) -> Self {
-        if condition { self } else { Self::NONE }
-    }
-
-    pub fn has(self, flag: Self) -> bool {
-        self.0 & flag.0 != 0
-    }
-}
-
-impl BitOr for Flags {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
+bitflags::bitflags! {
+    /// How an item is to be treated on its way up.
+    #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+    pub struct ItemFlags: u8 {
+        /// Made from the lower job cache.
+        const REBUILT = 1;
+        /// Known to make the upper master raise. It gets a request to itself, so that no other item fails with it.
+        const ALONE = 2;
+        /// Later items of its job wait until it is acknowledged.
+        const GATE = 4;
+        /// Says something of this moment only, and is not worth spooling.
+        const TRANSIENT = 8;
+        /// A return of a job that has no record, for which one of its returns must stand in.
+        const UNRECORDED = 16;
+        /// A return that one upper master has a claim to, so that it never fails over to another.
+        const BOUND = 32;
+        /// A heartbeat. It is not sent again after a failure, since it would be out of date.
+        const PERISHABLE = 64;
     }
 }
 
 /// All of an item but its map. `jid` and `name` are ids and tags, which are far shorter than 64 KiB.
 #[derive(Debug, Clone, Copy)]
-pub struct Label<'a> {
-    pub kind: Kind,
-    pub flags: Flags,
+pub struct ItemHeader<'a> {
+    pub kind: ItemKind,
+    pub flags: ItemFlags,
     pub stamp: SystemTime,
     /// Empty for an item that is not ordered with a job.
     pub jid: &'a str,
     pub name: &'a str,
 }
 
-impl Label<'_> {
+impl ItemHeader<'_> {
     /// The item with this packed map.
     pub fn item(self, map: &[u8]) -> Item {
-        let mut bytes = self.header(map.len());
+        let mut bytes = self.start(map.len());
         bytes.extend_from_slice(map);
         Item(bytes.into())
     }
@@ -98,7 +83,7 @@ impl Label<'_> {
     pub fn splice(self, fields: &Fields, keep: impl Fn(&[u8]) -> bool, added: MapBuilder) -> Item {
         let ((kept, runs), (count, added)) = (fields.select(keep), added.into_parts());
         // The queue's bound counts lengths, so the room must be exact.
-        let mut bytes = self.header(5 + runs.iter().map(|run| run.len()).sum::<usize>() + added.len());
+        let mut bytes = self.start(5 + runs.iter().map(|run| run.len()).sum::<usize>() + added.len());
         bytes.push(0xdf);
         bytes.extend_from_slice(&(kept + count).to_be_bytes());
         runs.iter().for_each(|run| bytes.extend_from_slice(run));
@@ -106,10 +91,10 @@ impl Label<'_> {
         Item(bytes.into())
     }
 
-    fn header(self, map_bytes: usize) -> Vec<u8> {
+    fn start(self, map_bytes: usize) -> Vec<u8> {
         let micros = self.stamp.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
         let mut bytes = Vec::with_capacity(HEADER_BYTES + self.jid.len() + self.name.len() + map_bytes);
-        bytes.extend_from_slice(&[self.kind as u8, self.flags.0]);
+        bytes.extend_from_slice(&[self.kind as u8, self.flags.bits()]);
         bytes.extend_from_slice(&micros.to_le_bytes());
         bytes.extend_from_slice(&(self.jid.len() as u16).to_le_bytes());
         bytes.extend_from_slice(&(self.name.len() as u16).to_le_bytes());
@@ -124,7 +109,7 @@ impl Item {
     pub fn from_bytes(bytes: Bytes) -> Option<Self> {
         let item = Self(bytes);
         let is_whole = item.0.len() >= HEADER_BYTES
-            && item.0[0] <= Kind::Start as u8
+            && item.0[0] <= ItemKind::Start as u8
             && item.map_at() <= item.0.len()
             && Fields::scan(item.map()).is_ok();
         is_whole.then_some(item)
@@ -134,8 +119,8 @@ impl Item {
         &self.0
     }
 
-    pub fn label(&self) -> Label<'_> {
-        Label {
+    pub fn header(&self) -> ItemHeader<'_> {
+        ItemHeader {
             kind: self.kind(),
             flags: self.flags(),
             stamp: self.stamp(),
@@ -149,19 +134,19 @@ impl Item {
         SystemTime::UNIX_EPOCH + Duration::from_micros(micros)
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> ItemKind {
         match self.0[0] {
-            0 => Kind::Return,
-            1 => Kind::Record,
-            2 => Kind::List,
-            3 => Kind::Event,
-            4 => Kind::Verbatim,
-            _ => Kind::Start,
+            0 => ItemKind::Return,
+            1 => ItemKind::Record,
+            2 => ItemKind::List,
+            3 => ItemKind::Event,
+            4 => ItemKind::Verbatim,
+            _ => ItemKind::Start,
         }
     }
 
-    pub fn flags(&self) -> Flags {
-        Flags(self.0[1])
+    pub fn flags(&self) -> ItemFlags {
+        ItemFlags::from_bits_retain(self.0[1])
     }
 
     pub fn jid(&self) -> &str {
@@ -197,10 +182,10 @@ impl Item {
 impl std::fmt::Display for Item {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.kind() {
-            Kind::Return => write!(f, "the return of {} for job {}", self.name(), self.jid()),
-            Kind::Record => write!(f, "the record of job {}", self.jid()),
-            Kind::List => write!(f, "the minion list of job {}", self.jid()),
-            Kind::Event | Kind::Verbatim | Kind::Start => write!(f, "the event {}", self.name()),
+            ItemKind::Return => write!(f, "the return of {} for job {}", self.name(), self.jid()),
+            ItemKind::Record => write!(f, "the record of job {}", self.jid()),
+            ItemKind::List => write!(f, "the minion list of job {}", self.jid()),
+            ItemKind::Event | ItemKind::Verbatim | ItemKind::Start => write!(f, "the event {}", self.name()),
         }
     }
 }

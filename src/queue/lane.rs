@@ -5,14 +5,16 @@ use std::time::Instant;
 
 use super::Item;
 
+/// Items that must arrive in their order. While some are in flight, the rest wait.
 #[derive(Default)]
 pub struct Lane {
-    pub waiting: VecDeque<Entry>,
+    pub waiting: VecDeque<QueuedItem>,
     /// The number and arrival of the first entry that is in flight.
     pub flying: Option<(u64, Instant)>,
 }
 
-pub struct Entry {
+/// An item with its place in a queue, and what is known of its tries.
+pub struct QueuedItem {
     pub item: Item,
     /// Rises with each entry of a queue, and stays the same when the entry is postponed.
     pub id: u64,
@@ -34,6 +36,7 @@ pub(super) struct Place {
     pub after: Option<Gate>,
 }
 
+/// Where an item stands that the later items of its job wait for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Gate {
     pub lane: u16,
@@ -47,7 +50,7 @@ impl Lane {
     }
 
     /// Removes the waiting entries whose items `is_wanted` picks.
-    pub fn extract(&mut self, mut is_wanted: impl FnMut(&Item) -> bool) -> Vec<Entry> {
+    pub fn extract(&mut self, mut is_wanted: impl FnMut(&Item) -> bool) -> Vec<QueuedItem> {
         let (wanted, kept): (Vec<_>, Vec<_>) =
             self.waiting.drain(..).partition(|entry| is_wanted(&entry.item));
         self.waiting = kept.into();

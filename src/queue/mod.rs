@@ -22,8 +22,8 @@ use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
-pub use item::{Flags, Item, Kind, Label};
-pub use lane::Entry;
+pub use item::{Item, ItemFlags, ItemHeader, ItemKind};
+pub use lane::QueuedItem;
 use lane::{Gate, Lane, Place};
 pub use request::{request, weight};
 
@@ -41,13 +41,15 @@ const LIST_LANE: usize = 0;
 const EVENT_LANE: usize = 1;
 const FIRST_RETURN_LANE: usize = 2;
 
+/// The items for one upper master, from when they are routed until it acknowledges them. It decides which may go
+/// together in the next request, and knows nothing of requests' outcomes.
 pub struct Queue {
     lanes: Vec<Lane>,
     lanes_per_track: usize,
     /// The newest unacknowledged gate of each job, by the hash of its jid.
     gates: HashMap<u64, Gate>,
     /// By the time of the next try, and the entry's id.
-    postponed: BTreeMap<(Instant, u64), Entry>,
+    postponed: BTreeMap<(Instant, u64), QueuedItem>,
     /// Where each postponed record stands, by the hash of its jid.
     postponed_records: HashMap<u64, (Instant, u64)>,
     next_seq: u64,
@@ -61,6 +63,7 @@ pub struct Queue {
     others: u64,
 }
 
+/// One full set of lanes. The tracks take turns, so an item does not wait behind a backlog in another track.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Track(usize);
 
@@ -73,7 +76,7 @@ impl Track {
 
 /// How much one request may take.
 #[derive(Debug, Clone, Copy)]
-pub struct Limits {
+pub struct BatchLimits {
     /// With 0 the returns and records stay, and nothing else waits for them.
     pub returns: usize,
     pub events: usize,
@@ -151,24 +154,24 @@ impl Queue {
     pub fn push(&mut self, item: Item, track: Track, received: Instant) -> u64 {
         let spread = |text| hash(text) as usize % (self.lanes_per_track - FIRST_RETURN_LANE);
         let lane = match item.kind() {
-            Kind::Return => FIRST_RETURN_LANE + spread(item.name_bytes()),
-            Kind::Record => FIRST_RETURN_LANE + spread(item.jid_bytes()),
-            Kind::List => LIST_LANE,
-            Kind::Event | Kind::Verbatim | Kind::Start => EVENT_LANE,
+            ItemKind::Return => FIRST_RETURN_LANE + spread(item.name_bytes()),
+            ItemKind::Record => FIRST_RETURN_LANE + spread(item.jid_bytes()),
+            ItemKind::List => LIST_LANE,
+            ItemKind::Event | ItemKind::Verbatim | ItemKind::Start => EVENT_LANE,
         };
         let place = Place { lane: (track.0 * self.lanes_per_track + lane) as u16, seq: 0, after: None };
         self.bytes += self.cost(&item);
         *self.count_of(&item) += 1;
-        let (id, is_alone) = (self.next_seq, item.flags().has(Flags::ALONE));
-        self.line_up(Entry { item, id, received, place, is_alone, failures: 0, was_postponed: false });
+        let (id, is_alone) = (self.next_seq, item.flags().contains(ItemFlags::ALONE));
+        self.line_up(QueuedItem { item, id, received, place, is_alone, failures: 0, was_postponed: false });
         id
     }
 
     /// Puts an entry at the end of its lane.
-    fn line_up(&mut self, mut entry: Entry) {
-        let (Entry { item, place, .. }, seq) = (&mut entry, self.next_seq);
+    fn line_up(&mut self, mut entry: QueuedItem) {
+        let (QueuedItem { item, place, .. }, seq) = (&mut entry, self.next_seq);
         place.seq = seq;
-        place.after = match item.flags().has(Flags::GATE) {
+        place.after = match item.flags().contains(ItemFlags::GATE) {
             true => self.gates.insert(hash(item.jid_bytes()), Gate { lane: place.lane, seq }),
             false if self.gates.is_empty() => None,
             false => self.gates.get(&hash(item.jid_bytes())).copied(),
@@ -178,10 +181,10 @@ impl Queue {
     }
 
     /// Keeps an entry that was alone in its request out of its lane until [`Self::resume_due`] finds it due.
-    pub fn postpone(&mut self, entry: Entry, until: Instant) {
+    pub fn postpone(&mut self, entry: QueuedItem, until: Instant) {
         self.lanes[usize::from(entry.place.lane)].flying = None;
         self.open_gate(&entry);
-        if entry.item.kind() == Kind::Record {
+        if entry.item.kind() == ItemKind::Record {
             self.postponed_records.insert(hash(entry.item.jid_bytes()), (until, entry.id));
         }
         self.postponed.insert((until, entry.id), entry);
@@ -190,7 +193,7 @@ impl Queue {
     pub fn resume_due(&mut self, now: Instant) {
         while let Some(due) = self.postponed.first_entry().filter(|first| first.key().0 <= now) {
             let entry = due.remove();
-            if entry.item.kind() == Kind::Record {
+            if entry.item.kind() == ItemKind::Record {
                 self.postponed_records.remove(&hash(entry.item.jid_bytes()));
             }
             self.line_up(entry);
@@ -213,10 +216,10 @@ impl Queue {
         self.lanes[self.express_events()].flying.is_some()
     }
 
-    /// Removes the waiting items that are [`Flags::PERISHABLE`].
-    pub fn extract_perishable(&mut self) -> Vec<Entry> {
+    /// Removes the waiting items that are [`ItemFlags::PERISHABLE`].
+    pub fn extract_perishable(&mut self) -> Vec<QueuedItem> {
         let lane = self.express_events();
-        let taken = self.lanes[lane].extract(|item| item.flags().has(Flags::PERISHABLE));
+        let taken = self.lanes[lane].extract(|item| item.flags().contains(ItemFlags::PERISHABLE));
         taken.iter().for_each(|entry| self.release(entry));
         taken
     }
@@ -231,7 +234,7 @@ impl Queue {
     }
 
     /// Removes the oldest plain event that is not in flight.
-    pub fn evict_event(&mut self) -> Option<Entry> {
+    pub fn evict_event(&mut self) -> Option<QueuedItem> {
         let mut event_lanes = self.lanes.iter_mut().skip(EVENT_LANE).step_by(self.lanes_per_track);
         let entry = event_lanes.find_map(|lane| lane.waiting.pop_front())?;
         self.release(&entry);
@@ -239,7 +242,7 @@ impl Queue {
     }
 
     /// Removes the waiting items that `is_wanted` picks, oldest first.
-    pub fn extract(&mut self, mut is_wanted: impl FnMut(&Item) -> bool) -> Vec<Entry> {
+    pub fn extract(&mut self, mut is_wanted: impl FnMut(&Item) -> bool) -> Vec<QueuedItem> {
         let postponed = self.postponed.extract_if(.., |_, entry| is_wanted(&entry.item));
         let mut taken: Vec<_> = postponed.map(|(_, entry)| entry).collect();
         taken.extend(self.lanes.iter_mut().flat_map(|lane| lane.extract(&mut is_wanted)));
@@ -253,7 +256,7 @@ impl Queue {
     pub fn replace_gate(&mut self, gone: &Item, promote: impl FnOnce(&Item) -> Item) -> bool {
         let waiting = self.lanes.iter_mut().flat_map(|lane| &mut lane.waiting);
         let mut followers: Vec<_> = waiting
-            .filter(|entry| entry.item.kind() == Kind::Return && entry.item.jid() == gone.jid())
+            .filter(|entry| entry.item.kind() == ItemKind::Return && entry.item.jid() == gone.jid())
             .collect();
         followers.sort_unstable_by_key(|entry| entry.place.seq);
         let Some((first, others)) = followers.split_first_mut() else { return false };
@@ -267,7 +270,7 @@ impl Queue {
     }
 
     /// The entries of the next request; none if nothing may go. They stay counted until [`Self::finish`].
-    pub fn take(&mut self, limits: Limits, weight: impl Fn(&Item) -> usize) -> Vec<Entry> {
+    pub fn take(&mut self, limits: BatchLimits, weight: impl Fn(&Item) -> usize) -> Vec<QueuedItem> {
         let mut batch = Vec::new();
         let per_track = self.lanes_per_track;
         let mut tracks = (1..=TRACKS).map(|step| (self.last_track + step) % TRACKS);
@@ -302,7 +305,7 @@ impl Queue {
     }
 
     /// Forgets a batch that will not be sent again.
-    pub fn finish(&mut self, batch: &[Entry]) {
+    pub fn finish(&mut self, batch: &[QueuedItem]) {
         for entry in batch {
             self.release(entry);
             let lane = &mut self.lanes[usize::from(entry.place.lane)];
@@ -316,7 +319,7 @@ impl Queue {
     }
 
     /// Puts a batch back where it stood.
-    pub fn put_back(&mut self, batch: Vec<Entry>) {
+    pub fn put_back(&mut self, batch: Vec<QueuedItem>) {
         for entry in batch.into_iter().rev() {
             let lane = &mut self.lanes[usize::from(entry.place.lane)];
             lane.flying = None;
@@ -325,7 +328,7 @@ impl Queue {
     }
 
     /// Of the lanes that may send, the one that has waited longest.
-    fn readiest(&self, lanes: std::ops::Range<usize>, limits: Limits) -> Option<usize> {
+    fn readiest(&self, lanes: std::ops::Range<usize>, limits: BatchLimits) -> Option<usize> {
         let heads = lanes.filter(|&lane| self.lanes[lane].flying.is_none());
         let heads = heads.filter_map(|lane| Some((lane, self.lanes[lane].waiting.front()?)));
         let ready = heads
@@ -333,20 +336,20 @@ impl Queue {
         ready.min_by_key(|(_, entry)| entry.place.seq).map(|(lane, _)| lane)
     }
 
-    fn is_clear(&self, entry: &Entry, limits: Limits) -> bool {
+    fn is_clear(&self, entry: &QueuedItem, limits: BatchLimits) -> bool {
         let is_passed =
             |gate: Gate| self.lanes[usize::from(gate.lane)].oldest().is_none_or(|(seq, _)| seq > gate.seq);
         limits.returns == 0 || entry.place.after.is_none_or(is_passed)
     }
 
-    fn release(&mut self, entry: &Entry) {
+    fn release(&mut self, entry: &QueuedItem) {
         self.bytes -= self.cost(&entry.item);
         *self.count_of(&entry.item) -= 1;
         self.open_gate(entry);
     }
 
-    fn open_gate(&mut self, entry: &Entry) {
-        if entry.item.flags().has(Flags::GATE) {
+    fn open_gate(&mut self, entry: &QueuedItem) {
+        if entry.item.flags().contains(ItemFlags::GATE) {
             let job = hash(entry.item.jid_bytes());
             if self.gates.get(&job).is_some_and(|gate| gate.seq == entry.place.seq) {
                 self.gates.remove(&job);
@@ -359,7 +362,7 @@ impl Queue {
     }
 
     fn count_of(&mut self, item: &Item) -> &mut u64 {
-        if item.kind() == Kind::Return { &mut self.returns } else { &mut self.others }
+        if item.kind() == ItemKind::Return { &mut self.returns } else { &mut self.others }
     }
 }
 

@@ -2,14 +2,14 @@
 
 use foldhash::{HashSet, HashSetExt};
 
-use super::{Item, Kind};
+use super::{Item, ItemKind};
 use crate::salt::body::Body;
 use crate::salt::msgpack::{Fields, Pack, Text, array_header, map_header};
 use crate::salt::request::Request;
 
 /// At least the bytes that an item adds to a request in which it is not alone.
 pub fn weight(item: &Item, relay_id: &str) -> usize {
-    let copies = if item.kind() == Kind::Event { 2 } else { 1 };
+    let copies = if item.kind() == ItemKind::Event { 2 } else { 1 };
     copies * (item.bytes().len() + relay_id.len() + 32)
 }
 
@@ -18,11 +18,11 @@ pub fn request(batch: &[&Item], relay_id: &str) -> Request {
     let mut body = Body::with_room_for(batch.iter().map(|item| weight(item, relay_id)));
     let (command, fields) = match batch.first().map(|item| item.kind()) {
         None => return Request::probe(),
-        Some(Kind::Return | Kind::Record) => ("_syndic_return", returns(batch, relay_id, &mut body)),
-        Some(Kind::List | Kind::Event | Kind::Verbatim) => {
+        Some(ItemKind::Return | ItemKind::Record) => ("_syndic_return", returns(batch, relay_id, &mut body)),
+        Some(ItemKind::List | ItemKind::Event | ItemKind::Verbatim) => {
             ("_minion_event", events(batch, relay_id, &mut body))
         }
-        Some(Kind::Start) => ("_minion_event", start(batch[0], body.end())),
+        Some(ItemKind::Start) => ("_minion_event", start(batch[0], body.end())),
     };
     Request { command, fields, body }
 }
@@ -38,7 +38,7 @@ fn returns(batch: &[&Item], relay_id: &str, body: &mut Body) -> u32 {
         minions.clear();
         // A second return of one minion would replace its first in the entry's map.
         let shared = rest.iter().take_while(|item| {
-            item.kind() == Kind::Return && item.jid_bytes() == jid && minions.insert(item.name_bytes())
+            item.kind() == ItemKind::Return && item.jid_bytes() == jid && minions.insert(item.name_bytes())
         });
         let group;
         (group, rest) = rest.split_at(shared.count().max(1));
@@ -49,9 +49,9 @@ fn returns(batch: &[&Item], relay_id: &str, body: &mut Body) -> u32 {
     array_header(groups.len(), body.end());
     for group in groups {
         let (first, out) = (group[0], body.end());
-        map_header(3 + usize::from(first.kind() == Kind::Record), out);
+        map_header(3 + usize::from(first.kind() == ItemKind::Record), out);
         ["id", relay_id, "jid", first.jid(), "return"].iter().for_each(|text| text.pack(out));
-        if first.kind() == Kind::Record {
+        if first.kind() == ItemKind::Record {
             map_header(0, out);
             "load".pack(out);
             body.append(first.bytes(), first.map());
@@ -70,7 +70,7 @@ fn returns(batch: &[&Item], relay_id: &str, body: &mut Body) -> u32 {
 /// when some must go without one, the copies of the others are written out.
 fn events(batch: &[&Item], relay_id: &str, body: &mut Body) -> u32 {
     let pretag = format!("syndic/{relay_id}");
-    let doubled = batch.iter().filter(|item| item.kind() != Kind::Verbatim).count();
+    let doubled = batch.iter().filter(|item| item.kind() != ItemKind::Verbatim).count();
     let uses_pretag = doubled == batch.len();
     "events".pack(body.end());
     array_header(batch.len() + if uses_pretag { 0 } else { doubled }, body.end());
@@ -81,7 +81,7 @@ fn events(batch: &[&Item], relay_id: &str, body: &mut Body) -> u32 {
     };
     for item in batch {
         event(item.name(), item);
-        if !uses_pretag && item.kind() != Kind::Verbatim {
+        if !uses_pretag && item.kind() != ItemKind::Verbatim {
             event(&format!("{pretag}/{}", item.name()), item);
         }
     }

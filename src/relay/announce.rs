@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::route::UpperSet;
 use super::{Relay, annotation};
-use crate::queue::{Flags, Item, Kind, Label, Track};
+use crate::queue::{Item, ItemFlags, ItemHeader, ItemKind, Track};
 use crate::salt::event::Event;
 use crate::salt::msgpack::{Fields, MapBuilder, Nil};
 use crate::salt::time::Now;
@@ -43,23 +43,23 @@ impl Relay {
         // Only a master that has relays under it can be part of a ring.
         self.ring.wants_probe |= self.settings.lower.order_masters;
         let id = &self.settings.id;
-        let label = Label {
-            kind: Kind::Start,
-            flags: Flags::TRANSIENT | Flags::ALONE,
+        let label = ItemHeader {
+            kind: ItemKind::Start,
+            flags: ItemFlags::TRANSIENT | ItemFlags::ALONE,
             stamp: now.wall,
             jid: "",
             name: "",
         };
         // An entry with no returns makes the master list the relay as a syndic, which its CLI does not wait for.
         let mut items =
-            vec![Label { kind: Kind::Record, jid: "0", ..label }.item(&MapBuilder::new().finish())];
+            vec![ItemHeader { kind: ItemKind::Record, jid: "0", ..label }.item(&MapBuilder::new().finish())];
 
         let time = jiff::Zoned::try_from(now.wall).unwrap_or_default();
         let text = format!("Syndic {id} started at {}", time.strftime("%a %b %e %H:%M:%S %Y"));
         let legacy = self.settings.legacy_startup_events.then(|| "syndic_start".to_owned());
         for tag in legacy.into_iter().chain([format!("salt/syndic/{id}/start")]) {
             let fields = MapBuilder::new().put("tag", &tag).put("data", &text).put("pretag", Nil).finish();
-            items.push(Label { name: &tag, ..label }.item(&fields));
+            items.push(ItemHeader { name: &tag, ..label }.item(&fields));
         }
         for item in items {
             self.uppers.push(upper, item, Track::EXPRESS, now.mono);
@@ -93,17 +93,23 @@ impl Relay {
         for field in Fields::scan(&packed).iter().flat_map(Fields::iter) {
             data.splice(field.pair);
         }
-        let event = self.own_event(HEARTBEAT_EVENT, data, Flags::TRANSIENT | Flags::PERISHABLE, now);
+        let event = self.own_event(HEARTBEAT_EVENT, data, ItemFlags::TRANSIENT | ItemFlags::PERISHABLE, now);
         for upper in connected {
             self.uppers.push_heartbeat(UpperSet::only(upper), event.clone(), interval, now.mono);
         }
     }
 
     /// The event `syndic/<id>/<name>`.
-    pub(super) fn own_event(&self, name: &str, mut data: MapBuilder, flags: Flags, now: Now) -> Item {
+    pub(super) fn own_event(&self, name: &str, mut data: MapBuilder, flags: ItemFlags, now: Now) -> Item {
         let id = &self.settings.id;
         data.put_some(annotation::KEY, self.annotates().then(|| annotation::through(&[id])));
-        Label { kind: Kind::Verbatim, flags, stamp: now.wall, jid: "", name: &format!("syndic/{id}/{name}") }
-            .item(&data.finish())
+        ItemHeader {
+            kind: ItemKind::Verbatim,
+            flags,
+            stamp: now.wall,
+            jid: "",
+            name: &format!("syndic/{id}/{name}"),
+        }
+        .item(&data.finish())
     }
 }

@@ -11,7 +11,7 @@ use super::publication::Publication;
 use super::tally::{Reason, reasons};
 use super::{Notice, Relay, record};
 use crate::config::OnViolation;
-use crate::queue::{Flags, Track};
+use crate::queue::{ItemFlags, Track};
 use crate::salt::ids::Jid;
 use crate::salt::msgpack::MapBuilder;
 use crate::salt::publish::{Publish, Published};
@@ -134,7 +134,7 @@ impl Relay {
         );
         let mut data = MapBuilder::new();
         data.put("count", count as usize);
-        let event = self.own_event("missed", data, Flags::NONE, now);
+        let event = self.own_event("missed", data, ItemFlags::empty(), now);
         self.uppers.push(upper, event, Track::EXPRESS, now.mono);
     }
 
@@ -318,7 +318,7 @@ impl Relay {
         }
         let mut data = MapBuilder::new();
         data.put("jid", jid).put("fun", fun).put("user", user).put("reason", fate.name()).put("message", why);
-        let event = self.own_event("refused", data, Flags::NONE, now);
+        let event = self.own_event("refused", data, ItemFlags::empty(), now);
         self.uppers.push(upper, event, Track::EXPRESS, now.mono);
     }
 }

@@ -6,7 +6,7 @@ use super::exposure::{self, Exposure};
 use super::lookups::Waiter;
 use super::{Arrival, Filtered, Relay, annotation, announce, expect, record, ring};
 use crate::config::Mode;
-use crate::queue::{Flags, Kind, Label, Track};
+use crate::queue::{ItemFlags, ItemHeader, ItemKind, Track};
 use crate::salt::event::{Event, Tag, split_prefix};
 use crate::salt::msgpack::{self, Fields, MapBuilder, Raw, Value};
 use crate::salt::publish::ORIGIN_KEY;
@@ -59,17 +59,21 @@ impl Relay {
         let prefixed;
         let (kind, name) = if inner.len() < tag.len() {
             // Prefixing it again would double the copies at each tier.
-            (Kind::Verbatim, *tag)
+            (ItemKind::Verbatim, *tag)
         } else if exposure::needs_prefix(tag) {
             prefixed = format!("syndic/{}/{tag}", self.settings.id);
-            (Kind::Verbatim, prefixed.as_str())
+            (ItemKind::Verbatim, prefixed.as_str())
         } else {
-            (Kind::Event, *tag)
+            (ItemKind::Event, *tag)
         };
         let interval = announce::heartbeat_interval(event, inner);
-        let flags = Flags::ALONE.when(makes_master_raise(fields))
-            | (Flags::TRANSIENT | Flags::PERISHABLE).when(interval.is_some());
-        let item = Label { kind, flags, stamp: now.wall, jid: "", name }.splice(fields, keep, added);
+        let flags = (if makes_master_raise(fields) { ItemFlags::ALONE } else { ItemFlags::empty() })
+            | (if interval.is_some() {
+                ItemFlags::TRANSIENT | ItemFlags::PERISHABLE
+            } else {
+                ItemFlags::empty()
+            });
+        let item = ItemHeader { kind, flags, stamp: now.wall, jid: "", name }.splice(fields, keep, added);
         let uppers = self.uppers.all().without(passed);
         match interval {
             Some(interval) => self.uppers.push_heartbeat(uppers, item, interval, now.mono),

@@ -16,7 +16,7 @@ use super::Relay;
 use super::record;
 use super::returns::Return;
 use super::route::gate;
-use crate::queue::{Flags, Kind, Label, Track};
+use crate::queue::{ItemFlags, ItemHeader, ItemKind, Track};
 use crate::salt::event::{Event, Tag, split_prefix};
 use crate::salt::ids::{Jid, MinionId};
 use crate::salt::msgpack::{self, MapBuilder, Pack, Value};
@@ -112,7 +112,7 @@ impl Relay {
                     false => news.clone(),
                 };
                 let list =
-                    gate(Kind::List, job, now).item(&MapBuilder::new().put("minions", awaited).finish());
+                    gate(ItemKind::List, job, now).item(&MapBuilder::new().put("minions", awaited).finish());
                 self.uppers.push(upper, list, job.track, now.mono);
                 is_stale = true;
             }
@@ -178,9 +178,9 @@ impl Relay {
         for job in due.iter().filter_map(|(jid, _)| self.jobs.get(jid.as_str())) {
             let mut data = MapBuilder::new();
             data.put("jid", &job.jid).put("minions", job.roster.names().collect::<Vec<_>>());
-            let event = self.own_event(ROSTER_EVENT, data, Flags::NONE, now);
+            let event = self.own_event(ROSTER_EVENT, data, ItemFlags::empty(), now);
             // With the job's id it waits for the job's lists, and as a plain event it follows each `new`.
-            let event = Label { jid: job.jid.as_str(), ..event.label() }.item(event.map());
+            let event = ItemHeader { jid: job.jid.as_str(), ..event.header() }.item(event.map());
             self.uppers.push_to_each(job.listed, event, Track::MAIN, now.mono);
         }
     }

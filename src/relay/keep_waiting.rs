@@ -18,7 +18,7 @@ use super::jobs::{Job, Origin};
 use super::publication::Publication;
 use super::route::UpperSet;
 use crate::config::KeepCliWaiting;
-use crate::queue::{Flags, Label, Track};
+use crate::queue::{ItemFlags, ItemHeader, Track};
 use crate::salt::ids::Jid;
 use crate::salt::msgpack::{Fields, Kind, MapBuilder, Pack, Value};
 use crate::salt::time::Now;
@@ -167,7 +167,7 @@ impl Relay {
         // With a `jid` in it, the upper job cache would list the relay as a minion.
         let mut data = MapBuilder::new();
         data.put("minions", [&self.settings.id]);
-        let event = self.own_event(jid, data, Flags::TRANSIENT, now);
+        let event = self.own_event(jid, data, ItemFlags::TRANSIENT, now);
         self.uppers.push(upper, event, Track::EXPRESS, now.mono);
     }
 
@@ -177,9 +177,9 @@ impl Relay {
         let id = &self.settings.id;
         let mut data = MapBuilder::new();
         data.put("id", id).put("retcode", 1);
-        let event = self.own_event("", data, Flags::TRANSIENT, now);
-        let event =
-            Label { name: &format!("salt/job/{question}/leave/{id}"), ..event.label() }.item(event.map());
+        let event = self.own_event("", data, ItemFlags::TRANSIENT, now);
+        let event = ItemHeader { name: &format!("salt/job/{question}/leave/{id}"), ..event.header() }
+            .item(event.map());
         self.uppers.push(upper, event, Track::EXPRESS, now.mono);
     }
 }

@@ -6,7 +6,7 @@ use super::jobs::{Origin, Search};
 use super::waiting::{Lookup, Parked, Unanswered};
 use super::{Arrival, Notice, Relay, Skipped, Wholeness, record};
 use crate::contract;
-use crate::lower::job_cache::JobRecord;
+use crate::lower::job_cache::StoredJob;
 use crate::recovery::catch_up::{ReturnId, Step};
 use crate::salt::event::{Event, Tag};
 use crate::salt::ids::{Jid, MinionId};
@@ -32,7 +32,7 @@ impl Relay {
     }
 
     /// Answers [`Lookup::Record`].
-    pub fn on_record(&mut self, jid: &Jid, answer: Result<Option<JobRecord>, Unanswered>, now: Now) {
+    pub fn on_record(&mut self, jid: &Jid, answer: Result<Option<StoredJob>, Unanswered>, now: Now) {
         let parked = self.waiting.release_job(jid);
         let job = self.jobs.get_or_add(jid, now.mono);
         let (stored, search) = match answer {

@@ -9,7 +9,7 @@ use super::route::UpperSet;
 use super::{Arrival, Filtered, Notice, Relay, Skipped, Source, Wholeness, record};
 use crate::config::{Mode, OnViolation};
 use crate::contract::{self, Cause, Violation};
-use crate::queue::{Flags, Item, Kind, Label};
+use crate::queue::{Item, ItemFlags, ItemHeader, ItemKind};
 use crate::recovery::catch_up::{ReturnId, Step};
 use crate::salt::ids::{Jid, MinionId};
 use crate::salt::msgpack::{self, Fields, MapBuilder, Raw, Value};
@@ -123,13 +123,13 @@ impl Relay {
                 }
                 _ => Vec::new(),
             };
-            let flags = Flags::REBUILT.when(rebuilt)
-                | Flags::UNRECORDED.when(job.origin == Origin::Unknown)
-                | Flags::BOUND.when(is_bound)
-                | Flags::ALONE.when(makes_master_raise(fields));
+            let flags = (if rebuilt { ItemFlags::REBUILT } else { ItemFlags::empty() })
+                | (if job.origin == Origin::Unknown { ItemFlags::UNRECORDED } else { ItemFlags::empty() })
+                | (if is_bound { ItemFlags::BOUND } else { ItemFlags::empty() })
+                | (if makes_master_raise(fields) { ItemFlags::ALONE } else { ItemFlags::empty() });
             let item = item(
                 ret,
-                Label { kind: Kind::Return, flags, stamp, jid, name: minion },
+                ItemHeader { kind: ItemKind::Return, flags, stamp, jid, name: minion },
                 job,
                 &filled,
                 relay_id,
@@ -178,7 +178,7 @@ fn unusable(ret: &Return) -> Option<(Skipped, &'static str)> {
 /// `relay_id` is given if the item gets a `_relay`.
 fn item(
     ret: &Return,
-    label: Label,
+    label: ItemHeader,
     job: &Job,
     filled: &[(&'static str, Vec<u8>)],
     relay_id: Option<&str>,
@@ -193,7 +193,7 @@ fn item(
     }
     let repaired: Vec<_> = filled.iter().map(|(field, _)| *field).collect();
     let restored = ret.arrival.wholeness == Wholeness::Restored;
-    let marks = Marks { rebuilt: label.flags.has(Flags::REBUILT), restored, repaired: &repaired };
+    let marks = Marks { rebuilt: label.flags.contains(ItemFlags::REBUILT), restored, repaired: &repaired };
     added.put_some(annotation::KEY, relay_id.map(|id| annotation::extend(ret.fields, id, Some(&marks))));
     let keep = |key: &[u8]| match key {
         b"_stamp" => false,

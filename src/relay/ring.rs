@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::Relay;
 use super::annotation::{self, MAX_HOPS};
 use super::route::UpperSet;
-use crate::queue::{Flags, Track};
+use crate::queue::{ItemFlags, Track};
 use crate::salt::event::{Event, split_prefix};
 use crate::salt::msgpack::{Fields, MapBuilder};
 use crate::salt::time::Now;
@@ -109,7 +109,7 @@ impl Relay {
                     annotation::KEY,
                     (!self.annotates()).then(|| annotation::through(&[&self.settings.id])),
                 );
-                let event = self.own_event(PROBE_EVENT, data, Flags::TRANSIENT, now);
+                let event = self.own_event(PROBE_EVENT, data, ItemFlags::TRANSIENT, now);
                 self.uppers.push(upper, event, Track::EXPRESS, now.mono);
             }
         }

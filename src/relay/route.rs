@@ -7,7 +7,7 @@ use super::Notice;
 use super::jobs::{Job, JobTable, Origin, Search};
 use super::uplink::Uplink;
 use crate::config::{Failover, Settings};
-use crate::queue::{Flags, Item, Kind, Label, Track};
+use crate::queue::{Item, ItemFlags, ItemHeader, ItemKind, Track};
 use crate::salt::ids::Jid;
 use crate::salt::msgpack::{Fields, MapBuilder};
 use crate::salt::request::Outcome;
@@ -141,7 +141,7 @@ impl Uppers {
         }
         self.links[upper].queue.resume_record(job.jid.as_str());
         if let Some(record) = job.record.as_ref().filter(|_| !job.recorded.has(upper)) {
-            let item = gate(Kind::Record, job, now).item(record);
+            let item = gate(ItemKind::Record, job, now).item(record);
             if self.push(upper, item, job.track, now.mono) {
                 job.recorded.add(upper);
             }
@@ -149,7 +149,7 @@ impl Uppers {
         if !job.listed.has(upper) && !job.roster.is_empty() {
             let mut list = MapBuilder::new();
             list.put("jid", &job.jid).put("minions", job.roster.names().collect::<Vec<_>>());
-            if self.push(upper, gate(Kind::List, job, now).item(&list.finish()), job.track, now.mono) {
+            if self.push(upper, gate(ItemKind::List, job, now).item(&list.finish()), job.track, now.mono) {
                 job.listed.add(upper);
             }
         }
@@ -172,7 +172,7 @@ impl Uppers {
     /// first to come back does it again.
     pub fn restore(&mut self, upper: usize, item: Item, jobs: &mut JobTable, now: Now) -> Option<u64> {
         let link = &mut self.links[upper];
-        let Some(jid) = Jid::new(item.jid()).filter(|_| item.flags().has(Flags::UNRECORDED)) else {
+        let Some(jid) = Jid::new(item.jid()).filter(|_| item.flags().contains(ItemFlags::UNRECORDED)) else {
             return link.admit(item, Track::MAIN, now.mono, &mut self.notices);
         };
         let job = jobs.get_or_add(&jid, now.mono);
@@ -197,7 +197,8 @@ impl Uppers {
             self.on_link_change();
         }
         let Some(item) = missing else { return };
-        if let Some(job) = jobs.get_mut(item.jid()).filter(|_| item.kind() == Kind::Record && is_undecodable)
+        if let Some(job) =
+            jobs.get_mut(item.jid()).filter(|_| item.kind() == ItemKind::Record && is_undecodable)
         {
             (job.record, job.search) = (None, Search::Unpublished);
         }
@@ -208,9 +209,9 @@ impl Uppers {
     fn do_without(&mut self, upper: usize, item: &Item, jobs: &mut JobTable) {
         let queue = &mut self.links[upper].queue;
         let needs_another = match item.kind() {
-            Kind::Record => true,
-            Kind::Return => {
-                item.flags().has(Flags::GATE) && !queue.replace_gate(item, standing_in_for_record)
+            ItemKind::Record => true,
+            ItemKind::Return => {
+                item.flags().contains(ItemFlags::GATE) && !queue.replace_gate(item, standing_in_for_record)
             }
             _ => false,
         };
@@ -237,7 +238,7 @@ impl Uppers {
             }
             let (name, mut is_complete) = (link.name.clone(), true);
             let is_free = |item: &Item| {
-                if item.kind() != Kind::Return || item.flags().has(Flags::BOUND) {
+                if item.kind() != ItemKind::Return || item.flags().contains(ItemFlags::BOUND) {
                     return false;
                 }
                 let Some(job) = jobs.get(item.jid()) else {
@@ -277,7 +278,7 @@ impl Uppers {
 /// The record to send with a return that `upper` has failed on. A job that it may have published gets none, since
 /// that would replace its own.
 pub fn record_for(upper: usize, ret: &Item, job: &Job, now: Now) -> Option<Item> {
-    let label = gate(Kind::Record, job, now);
+    let label = gate(ItemKind::Record, job, now);
     match &job.record {
         _ if job.origin == Origin::Upper(upper) || !job.is_stored() => None,
         Some(record) => Some(label.item(record)),
@@ -293,8 +294,14 @@ pub fn record_for(upper: usize, ret: &Item, job: &Job, now: Now) -> Option<Item>
 }
 
 /// The label of an item that the later returns of its job wait for.
-pub fn gate(kind: Kind, job: &Job, now: Now) -> Label<'_> {
-    Label { kind, flags: Flags::GATE, stamp: now.wall, jid: job.jid.as_str(), name: job.jid.as_str() }
+pub fn gate(kind: ItemKind, job: &Job, now: Now) -> ItemHeader<'_> {
+    ItemHeader {
+        kind,
+        flags: ItemFlags::GATE,
+        stamp: now.wall,
+        jid: job.jid.as_str(),
+        name: job.jid.as_str(),
+    }
 }
 
 /// The item once for each upper master. The last gets the original, which spares sharing it when there is one.
@@ -312,6 +319,6 @@ fn standing_in_for_record(item: &Item) -> Item {
         added.put("tgt", item.name()).put("tgt_type", "glob");
         added.put_some("arg", fields.get("fun_args").filter(|_| fields.get("arg").is_none()));
     }
-    let label = Label { flags: item.flags() | Flags::GATE, ..item.label() };
+    let label = ItemHeader { flags: item.flags() | ItemFlags::GATE, ..item.header() };
     label.splice(&fields, |key| !(needs_target && matches!(key, b"tgt" | b"tgt_type")), added)
 }

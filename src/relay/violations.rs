@@ -8,7 +8,7 @@ use super::returns::Return;
 use super::route::UpperSet;
 use super::tally::Throttle;
 use crate::contract::Violation;
-use crate::queue::{Flags, Track};
+use crate::queue::{ItemFlags, Track};
 use crate::salt::msgpack::MapBuilder;
 use crate::salt::time::Now;
 use crate::status::{Counts, ViolationStatus};
@@ -80,7 +80,7 @@ impl Relay {
         }
         let mut data = MapBuilder::new();
         data.put("jid", jid).put("minion", minion).put("violations", listed).put("action", action);
-        let event = self.own_event("violation", data, Flags::NONE, now);
+        let event = self.own_event("violation", data, ItemFlags::empty(), now);
         self.uppers.push_to_each(uppers, event, Track::MAIN, now.mono);
     }
 }

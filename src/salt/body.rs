@@ -5,6 +5,7 @@ use bytes::Bytes;
 /// A smaller value costs less to copy than to encrypt by a call of its own.
 const LEAST_SHARED: usize = 4 << 10;
 
+/// The bytes of a request before they are encrypted, in parts.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Body {
     own: Vec<u8>,

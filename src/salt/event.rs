@@ -7,12 +7,14 @@ pub const MAX_TAG_BYTES: usize = 4096;
 
 const SEPARATOR: &[u8] = b"\n\n";
 
+/// An event, read in place from the bytes that the bus carried.
 #[derive(Debug, Clone)]
 pub struct Event<'a> {
     pub tag: &'a str,
     pub fields: Fields<'a>,
 }
 
+/// Why some bytes are no event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum BadEvent {
     #[error("no tag ends within the first {MAX_TAG_BYTES} bytes")]

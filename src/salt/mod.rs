@@ -2,6 +2,7 @@
 
 pub mod body;
 pub mod crypticle;
+mod envelope;
 pub mod event;
 pub mod ids;
 pub mod msgpack;

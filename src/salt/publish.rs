@@ -1,7 +1,7 @@
 //! Asking the lower master to publish a job.
 
+use super::envelope::{VERSION, clear_text, is_cluster_retry};
 use super::msgpack::{MapBuilder, Pack, Raw, Value, map_header};
-use super::request::{VERSION, clear_text, is_cluster_retry};
 
 /// Salt's name for the refusal of a key.
 pub const AUTHENTICATION_ERROR: &str = "AuthenticationError";

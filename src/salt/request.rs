@@ -4,11 +4,9 @@ use std::time::SystemTime;
 
 use super::body::Body;
 use super::crypticle::Crypticle;
+use super::envelope::{VERSION, clear_text, is_cluster_retry};
 use super::msgpack::{Bin, Kind, MapBuilder, Pack, Value, map_header};
 use super::signin::Credentials;
-
-/// The version of Salt's request protocol. Masters that know only version 2 accept it too.
-pub(super) const VERSION: u32 = 3;
 
 /// What is said of a master that declines [`Request::probe`].
 pub const DEMANDS_SIGNATURES: &str = "it has require_minion_sign_messages, and would discard every relayed \
@@ -111,16 +109,6 @@ impl Reply {
             None => unknown("the reply is of no known form"),
         }
     }
-}
-
-/// The start of what a master says outside any encryption when it fails.
-pub(super) fn clear_text(reply: Value) -> Option<String> {
-    let text = reply.get("msg").or_else(|| reply.get("error")).unwrap_or(reply).as_str()?;
-    Some(text.chars().take(200).collect())
-}
-
-pub(super) fn is_cluster_retry(reply: Value) -> bool {
-    reply.get("load").and_then(|load| load.get("cluster_retry")).is_some_and(Value::is_truthy)
 }
 
 /// Leaves the body out, since payloads stay out of logs.

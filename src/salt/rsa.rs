@@ -44,6 +44,7 @@ impl Hash {
     }
 }
 
+/// An RSA private key: the relay's own.
 #[derive(Clone)]
 pub struct PrivateKey(pub(super) PKey<Private>);
 
@@ -85,6 +86,7 @@ impl PrivateKey {
     }
 }
 
+/// An RSA public key, with the PEM text from which Salt takes its fingerprint.
 #[derive(Clone, Debug)]
 pub struct PublicKey {
     pub(super) key: PKey<Public>,

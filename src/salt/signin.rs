@@ -9,8 +9,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use openssl::error::ErrorStack;
 
 use super::crypticle::{Crypticle, nonce};
+use super::envelope::{VERSION, clear_text};
 use super::msgpack::{Bin, Fields, MapBuilder, Value};
-use super::request::{VERSION, clear_text};
 use super::rsa::{Hash, PrivateKey, PublicKey};
 
 /// Who we are to a master.
@@ -55,12 +55,14 @@ pub struct SignIn<'a> {
     nonce: String,
 }
 
+/// A master's answer to a sign-in.
 pub enum Answer {
     Accepted(Session),
     /// The answer carries no key, so only a pinned one can show who gave it.
     Denied(Denial, Signed),
 }
 
+/// Why a master does not let the relay in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Denial {
     Pending,
@@ -82,6 +84,7 @@ pub struct Session {
     pub requests: Rc<Crypticle>,
 }
 
+/// A message with a signature that has yet to be checked against a trusted key.
 #[derive(Clone)]
 pub struct Signed {
     message: Vec<u8>,
@@ -95,6 +98,7 @@ impl Signed {
     }
 }
 
+/// Why a master's answer to a sign-in cannot be used.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadAnswer {
     #[error(

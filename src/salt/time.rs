@@ -4,20 +4,25 @@ use std::ops::Add;
 use std::time::{Duration, Instant, SystemTime};
 
 use jiff::Timestamp;
-use jiff::civil::DateTime;
+use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::Offset;
+use nix::time::{ClockId, clock_gettime};
 
-/// One moment on both clocks: `mono` for deadlines, `wall` for stamps and file times.
+/// One moment on each of the three clocks. Tasks read it, and logic is given it, so that a simulation can make it up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Now {
+    /// For deadlines.
     pub mono: Instant,
+    /// For stamps and file times. It can be set forward or back.
     pub wall: SystemTime,
+    /// Since the host started. It is never set, and unlike `mono` it can be stored for the next run.
+    pub uptime: Duration,
 }
 
 impl Now {
-    /// Reads the clocks. Tasks call this; logic takes the result.
     pub fn read() -> Self {
-        Self { mono: Instant::now(), wall: SystemTime::now() }
+        let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).expect("Linux has this clock").into();
+        Self { mono: Instant::now(), wall: SystemTime::now(), uptime }
     }
 }
 
@@ -25,37 +30,17 @@ impl Add<Duration> for Now {
     type Output = Self;
 
     fn add(self, later: Duration) -> Self {
-        Self { mono: self.mono + later, wall: self.wall + later }
+        Self { mono: self.mono + later, wall: self.wall + later, uptime: self.uptime + later }
     }
 }
 
 /// Reads a `_stamp`: ISO 8601 in UTC, with an offset from 3008 on and none before.
 pub fn parse_stamp(stamp: &[u8]) -> Option<SystemTime> {
-    let time = match usual_form(stamp) {
-        Some(time) => Offset::UTC.to_timestamp(time),
-        None => {
-            let stamp = str::from_utf8(stamp).ok()?;
-            match stamp.get("0000-00-00".len()..)?.contains(['+', '-', 'Z']) {
-                true => stamp.parse::<Timestamp>(),
-                false => Offset::UTC.to_timestamp(stamp.parse::<DateTime>().ok()?),
-            }
-        }
+    let time = match stamp.get("0000-00-00".len()..)?.iter().any(|byte| b"+-Z".contains(byte)) {
+        true => DateTimeParser::new().parse_timestamp(stamp),
+        false => Offset::UTC.to_timestamp(DateTimeParser::new().parse_datetime(stamp).ok()?),
     };
     time.ok().map(SystemTime::from)
-}
-
-/// Each return has a stamp, and the general parser takes five times as long over it.
-fn usual_form(stamp: &[u8]) -> Option<DateTime> {
-    let stamp: &[u8; 26] = stamp.strip_suffix(b"+00:00").unwrap_or(stamp).try_into().ok()?;
-    let shape = stamp.map(|byte| if byte.is_ascii_digit() { b'0' } else { byte });
-    if shape != *b"0000-00-00T00:00:00.000000" {
-        return None;
-    }
-    let number = |at: usize, digits| {
-        stamp[at..][..digits].iter().fold(0, |sum, digit| sum * 10 + i32::from(digit - b'0'))
-    };
-    let two = |at| number(at, 2) as i8;
-    DateTime::new(number(0, 4) as i16, two(5), two(8), two(11), two(14), two(17), number(20, 6) * 1000).ok()
 }
 
 /// Writes a `_stamp` in the form without an offset.

@@ -19,6 +19,7 @@ pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 /// With `zmq_filtering` a job comes once under one of these topics, and again for each minion that it matches.
 pub const TOPICS: [&[u8]; 2] = [b"syndic", b"broadcast"];
 
+/// An open connection that carries whole messages, after any handshake.
 pub enum Connection {
     ZeroMq {
         stream: Stream,
@@ -31,19 +32,21 @@ pub enum Connection {
     Ws(Box<WebSocketStream<Box<dyn Socket>>>),
 }
 
+/// What a connection is for, which decides its port and its handshake.
 #[derive(Clone, Copy)]
-pub enum Role {
+pub enum Purpose {
     Request,
     Subscribe,
 }
 
+/// What can come from a master.
 pub enum Incoming {
     Message(Bytes),
     Pong,
 }
 
 impl Connection {
-    pub async fn open(to: &Endpoint, role: Role) -> io::Result<Self> {
+    pub async fn open(to: &Endpoint, role: Purpose) -> io::Result<Self> {
         let socket = to.dial().await?;
         let handshakes = async {
             let socket: Box<dyn Socket> = match &to.tls {
@@ -61,12 +64,12 @@ impl Connection {
         within(HANDSHAKE_TIMEOUT, &format!("{} handshake with {to}", to.transport), handshakes).await
     }
 
-    async fn greet(mut stream: Stream, role: Role) -> io::Result<Self> {
+    async fn greet(mut stream: Stream, role: Purpose) -> io::Result<Self> {
         stream.output.put_slice(&zmtp::GREETING);
         let minor_version = stream.read(zmtp::decode_greeting).await?;
         let socket_type = match role {
-            Role::Request => "REQ",
-            Role::Subscribe => "SUB",
+            Purpose::Request => "REQ",
+            Purpose::Subscribe => "SUB",
         };
         zmtp::ready(socket_type, &mut stream.output);
         match stream.read(zmtp::decode).await? {

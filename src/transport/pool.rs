@@ -8,12 +8,13 @@ use bytes::Bytes;
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use tokio::task::JoinHandle;
 
-use super::connection::{Connection, Role};
+use super::connection::{Connection, Purpose};
 use super::{Endpoint, within};
 
+/// The connections to one request port. They are opened when needed and kept for the next request.
 pub struct Pool {
     endpoint: Endpoint,
-    idle: RefCell<Vec<Parked>>,
+    idle: RefCell<Vec<IdleConnection>>,
     /// A fixed source port allows one connection at a time.
     slots: Semaphore,
 }
@@ -25,6 +26,7 @@ pub struct Lease<'a> {
     _slot: SemaphorePermit<'a>,
 }
 
+/// Why a request got no reply, which decides whether sending it again can repeat it.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     /// The master cannot have the whole request.
@@ -51,7 +53,7 @@ impl Pool {
         let _slot = self.slots.acquire().await.map_err(io::Error::other)?;
         let connection = loop {
             let Some(parked) = self.idle.borrow_mut().pop() else {
-                break Connection::open(&self.endpoint, Role::Request).await?;
+                break Connection::open(&self.endpoint, Purpose::Request).await?;
             };
             if let Some(connection) = parked.take().await {
                 break connection;
@@ -71,18 +73,18 @@ impl Lease<'_> {
     pub async fn exchange(mut self, request: Vec<u8>, limit: Duration) -> Result<Bytes, Failure> {
         within(limit, "room to send", self.connection.send(request)).await.map_err(Failure::NotSent)?;
         let reply = within(limit, "reply", self.connection.message()).await.map_err(Failure::Unanswered)?;
-        self.pool.idle.borrow_mut().push(Parked::new(self.connection));
+        self.pool.idle.borrow_mut().push(IdleConnection::new(self.connection));
         Ok(reply)
     }
 }
 
 /// An idle connection, in a task that answers the master's pings and notices when it closes.
-struct Parked {
+struct IdleConnection {
     recall: oneshot::Sender<()>,
     task: JoinHandle<Option<Connection>>,
 }
 
-impl Parked {
+impl IdleConnection {
     fn new(mut connection: Connection) -> Self {
         let (recall, recalled) = oneshot::channel();
         let task = tokio::spawn(async move {

@@ -12,6 +12,7 @@ pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
 
+/// A socket, plain or under TLS, with what has been read from it and what waits to be written.
 pub struct Stream {
     socket: Box<dyn Socket>,
     input: BytesMut,

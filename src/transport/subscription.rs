@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::timeout;
 
-use super::connection::{Connection, HANDSHAKE_TIMEOUT, Incoming, Role, TOPICS};
+use super::connection::{Connection, HANDSHAKE_TIMEOUT, Incoming, Purpose, TOPICS};
 use super::{Endpoint, SILENCE, timed_out, within, zmtp};
 use crate::salt::msgpack::Value;
 
@@ -16,6 +16,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(4);
 /// 0.1 s.
 const SETTLE: Duration = Duration::from_millis(500);
 
+/// A connection to a master's publish port that is known to be receiving jobs.
 pub struct Subscription {
     connection: Connection,
     /// What came while the subscription was being confirmed.
@@ -28,7 +29,7 @@ impl Subscription {
     /// Returns once the publisher has the subscription. `introduction` is sent on `tcp` only, and `filtering` asks
     /// ZeroMQ for our topics only.
     pub async fn open(to: &Endpoint, filtering: bool, introduction: Option<Vec<u8>>) -> io::Result<Self> {
-        let mut connection = Connection::open(to, Role::Subscribe).await?;
+        let mut connection = Connection::open(to, Purpose::Subscribe).await?;
         match (&mut connection, introduction) {
             (Connection::ZeroMq { stream, .. }, _) => {
                 let topics = if filtering { &TOPICS[..] } else { &[&[][..]] };

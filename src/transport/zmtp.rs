@@ -20,6 +20,7 @@ pub const GREETING: [u8; 64] = {
     greeting
 };
 
+/// The unit of a ZeroMQ stream.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Frame {
     /// A part of a message. `more` says that another follows.

@@ -3,11 +3,12 @@
 use std::io;
 use std::path::PathBuf;
 
-use super::KeyError;
+use super::identity::KeyError;
 use crate::process::exit;
 use crate::salt::signin::BadAnswer;
 use crate::status::LinkState;
 
+/// Why a link is not up. Its text is what the log, `status` and `doctor` show, so it names the cure.
 #[derive(Debug, thiserror::Error)]
 pub enum LinkError {
     #[error(transparent)]

@@ -11,11 +11,13 @@ use crate::salt::crypticle::nonce;
 use crate::salt::rsa::{Hash, PrivateKey, PublicKey};
 use crate::salt::signin::Credentials;
 
+/// The id and key pair with which the relay signs in to every upper master.
 pub struct Identity {
     pub credentials: Credentials,
     pub public_key: PublicKey,
 }
 
+/// A key file that could not be read or written.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} {}: {cause}", .path.display())]
 pub struct KeyError {

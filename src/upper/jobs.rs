@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use tokio::sync::mpsc;
 
-use super::link::{LinkEvent, Shared};
+use super::context::{LinkContext, LinkEvent};
 use crate::salt::publication::{Opened, Refusal};
 
 /// Refusals are all counted, but one of a kind is logged at most this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
-pub async fn open_each(link: Rc<Shared>, mut publications: mpsc::Receiver<Bytes>) {
+pub async fn open_each(link: Rc<LinkContext>, mut publications: mpsc::Receiver<Bytes>) {
     let mut logged: Vec<(Refusal, Instant)> = Vec::new();
     while let Some(envelope) = publications.recv().await {
         (link.on_event)(match open(&link, &envelope).await {
@@ -33,13 +33,13 @@ pub async fn open_each(link: Rc<Shared>, mut publications: mpsc::Receiver<Bytes>
 }
 
 /// Nothing announces a new key but a publication that is sealed with it, so that one waits for a sign-in.
-async fn open(link: &Shared, envelope: &[u8]) -> Result<Opened, Refusal> {
+async fn open(link: &LinkContext, envelope: &[u8]) -> Result<Opened, Refusal> {
     let attempt = || {
         let opened = link.inbox.borrow_mut().open(envelope, Instant::now());
         (opened != Err(Refusal::UnknownKey)).then_some(opened)
     };
     match attempt() {
         Some(opened) => opened,
-        None => link.access.with_fresh_keys(|_| attempt()).await.unwrap_or(Err(Refusal::UnknownKey)),
+        None => link.session.with_fresh_keys(|_| attempt()).await.unwrap_or(Err(Refusal::UnknownKey)),
     }
 }

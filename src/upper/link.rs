@@ -2,62 +2,27 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use super::access::Access;
+use super::context::{LinkContext, LinkEvent};
+use super::identity::Identity;
+use super::shared_session::SharedSession;
+use super::sign_in::RequestPort;
 use super::supervisor::Supervisor;
-use super::{Doorway, Identity, LinkError, jobs, requests};
+use super::{jobs, requests};
 use crate::config::{Settings, Transport, UpperMaster};
-use crate::salt::publication::{Inbox, Refusal, Seen, Signatures};
-use crate::salt::request::{Outcome, Request};
-use crate::status::LinkState;
+use crate::salt::publication::{Inbox, Seen, Signatures};
+use crate::salt::request::Request;
 
 /// Publications that may wait for a sign-in. Further ones wait in the socket.
 const HELD_PUBLICATIONS: usize = 256;
 
 /// Signs in, subscribes, and keeps doing so until it is dropped. It needs a `LocalSet`.
 pub struct Link {
-    shared: Rc<Shared>,
+    shared: Rc<LinkContext>,
     stop: CancellationToken,
-}
-
-/// What a link tells its owner. It logs each change of state and each refusal itself.
-#[derive(Debug)]
-pub enum LinkEvent {
-    /// The state has changed, or the reason for it has. A sign-in for a rotated key changes neither.
-    State(LinkState, String),
-    /// The packed load of a job that is verified and was not seen before. `missed` counts those that should have
-    /// come before it, and `seen` is for the next run's [`Link::start`].
-    Publication {
-        load: Bytes,
-        missed: u64,
-        seen: Option<Seen>,
-    },
-    /// A publication that must not run.
-    Refused(Refusal),
-    Outcome(u64, Outcome),
-    /// The only upper master rejected our key or failed `syndic_finger`. The link has stopped.
-    Fatal(LinkError),
-}
-
-/// What the tasks of a link have in common.
-pub(super) struct Shared {
-    pub master: UpperMaster,
-    pub doorway: Doorway,
-    pub access: Access,
-    pub inbox: RefCell<Inbox>,
-    pub request_timeout: Duration,
-    /// Over `ws`, requests take turns: a 3008 master's worker pools mix up the replies to simultaneous ones.
-    pub turns: Semaphore,
-    /// Cancelled to give up on the requests that were in flight when the link fell silent.
-    pub era: RefCell<CancellationToken>,
-    /// Set by each request that the master handled. It shows that the last sign-in was of use.
-    pub has_delivered: Cell<bool>,
-    pub on_event: Box<dyn Fn(LinkEvent)>,
 }
 
 impl Link {
@@ -112,14 +77,14 @@ impl Link {
             (false, true) => Signatures::Never,
         };
         let at_once = if settings.link.transport == Transport::Ws { 1 } else { Semaphore::MAX_PERMITS };
-        let shared = Shared {
+        let shared = LinkContext {
             master: master.clone(),
-            doorway: Doorway::new(settings, master, identity),
-            access: Access::new(),
+            port: RequestPort::new(settings, master, identity),
+            session: SharedSession::new(),
             inbox: Inbox::new(signatures, seen).into(),
             request_timeout: settings.relay.request_timeout,
             turns: Semaphore::new(at_once),
-            era: RefCell::default(),
+            abandon: RefCell::default(),
             has_delivered: Cell::new(false),
             on_event,
         };

@@ -1,22 +1,21 @@
 //! The link to an upper master: its keys, its jobs and the requests that go to it.
 
-mod access;
-mod backoff;
+mod context;
 mod error;
 mod identity;
 mod jobs;
 mod link;
 mod pins;
 mod requests;
+mod shared_session;
 mod sign_in;
 mod supervisor;
 #[cfg(test)]
 mod tests;
 
+pub use context::LinkEvent;
 pub use error::LinkError;
 pub use identity::{Identity, KeyError};
-pub use link::{Link, LinkEvent};
+pub use link::Link;
 pub use pins::{Pins, fingerprint};
-pub use sign_in::Doorway;
-
-pub use crate::transport::max_request_bytes;
+pub use sign_in::RequestPort;

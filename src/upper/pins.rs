@@ -7,8 +7,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::identity::{read_public, write_public};
-use super::{KeyError, LinkError};
+use super::error::LinkError;
+use super::identity::{KeyError, read_public, write_public};
 use crate::config::{HashType, LinkSettings, Settings, UpperMaster, file_name_for};
 use crate::salt::rsa::PublicKey;
 use crate::salt::signin::Signed;

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use super::link::Shared;
+use super::context::LinkContext;
 use crate::salt::crypticle::nonce;
 use crate::salt::msgpack::{MapBuilder, Nil};
 use crate::salt::request::{Outcome, Reply, Request};
@@ -15,23 +15,23 @@ use crate::transport::Failure;
 /// each of which keeps its own copy of our key.
 pub const PROBES: usize = 5;
 
-pub async fn deliver(link: &Shared, request: Request) -> Outcome {
+pub async fn deliver(link: &LinkContext, request: Request) -> Outcome {
     let _turn = link.turns.acquire().await;
-    let era = link.era.borrow().clone();
-    let outcome = era.run_until_cancelled(persist(link, &request)).await;
+    let abandon = link.abandon.borrow().clone();
+    let outcome = abandon.run_until_cancelled(persist(link, &request)).await;
     outcome.unwrap_or_else(|| Outcome::Unknown("the link fell silent".into()))
 }
 
 /// A master says `bad load` both to a stale key and to a load that it cannot decode. The first passes with a
 /// sign-in. The second never does, and would hold up the queue for ever if it were taken for the first.
-async fn persist(link: &Shared, request: &Request) -> Outcome {
+async fn persist(link: &LinkContext, request: &Request) -> Outcome {
     let down = || Outcome::NotProcessed("the link is down".into());
-    let Some(used) = link.access.current().await else { return down() };
+    let Some(used) = link.session.current().await else { return down() };
     if let Some(outcome) = attempt(link, &used, request).await {
         return outcome;
     }
-    link.access.doubt(&used);
-    let Some(fresh) = link.access.current().await else { return down() };
+    link.session.ask_for_sign_in(&used);
+    let Some(fresh) = link.session.current().await else { return down() };
     if let Some(outcome) = attempt(link, &fresh, request).await {
         return outcome;
     }
@@ -47,18 +47,17 @@ async fn persist(link: &Shared, request: &Request) -> Outcome {
 }
 
 /// None stands for `bad load`.
-async fn attempt(link: &Shared, session: &Rc<Session>, request: &Request) -> Option<Outcome> {
-    let lease = match link.doorway.pool.lease().await {
+async fn attempt(link: &LinkContext, session: &Rc<Session>, request: &Request) -> Option<Outcome> {
+    let lease = match link.port.pool.lease().await {
         Ok(lease) => lease,
         Err(error) => {
             // The supervisor finds out whether the master is gone.
-            link.access.doubt(session);
+            link.session.ask_for_sign_in(session);
             return Some(Outcome::NotProcessed(error.to_string()));
         }
     };
     let nonce = nonce();
-    let sealed =
-        request.seal(&link.doorway.identity.credentials, &session.requests, &nonce, SystemTime::now());
+    let sealed = request.seal(&link.port.identity.credentials, &session.requests, &nonce, SystemTime::now());
     let reply = match lease.exchange(sealed, link.request_timeout).await {
         Ok(reply) => reply,
         Err(Failure::NotSent(error)) => return Some(Outcome::NotProcessed(error.to_string())),
@@ -72,7 +71,7 @@ async fn attempt(link: &Shared, session: &Rc<Session>, request: &Request) -> Opt
     };
     let reply = match read(session) {
         // The key rotated while the handler ran. Reading the reply with the new one saves a repeat.
-        None => link.access.with_fresh_keys(read).await,
+        None => link.session.with_fresh_keys(read).await,
         reply => reply,
     };
     match reply {

@@ -6,7 +6,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{Identity, LinkError, Pins, fingerprint};
+use super::error::LinkError;
+use super::identity::Identity;
+use super::pins::{Pins, fingerprint};
 use crate::config::{HashType, Settings, UpperMaster};
 use crate::process::disk;
 use crate::salt::crypticle::nonce;
@@ -15,14 +17,14 @@ use crate::salt::signin::{Answer, Denial, Session, SignIn};
 use crate::transport::{Endpoint, Pool};
 
 /// The request port of one upper master, with what it takes to get in.
-pub struct Doorway {
+pub struct RequestPort {
     pins: Arc<Pins>,
     pub(super) pool: Pool,
     pub(super) identity: Rc<Identity>,
     hash_type: HashType,
 }
 
-impl Doorway {
+impl RequestPort {
     pub fn new(settings: &Settings, master: &UpperMaster, identity: Rc<Identity>) -> Self {
         let pool = Pool::new(Endpoint::upper(&settings.link, master));
         Self { pins: Pins::new(settings, master).into(), pool, identity, hash_type: settings.link.hash_type }

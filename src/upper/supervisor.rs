@@ -8,13 +8,17 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::DropGuard;
 
-use super::backoff::Backoff;
-use super::link::{LinkEvent, Shared};
-use super::{LinkError, fingerprint};
+use super::context::{LinkContext, LinkEvent};
+use super::error::LinkError;
+use super::pins::fingerprint;
+use crate::backoff::Backoff;
 use crate::config::{LinkSettings, Settings};
 use crate::salt::signin::Session;
 use crate::status::LinkState;
 use crate::transport::{Endpoint, Subscription};
+
+/// The least pause between two tries, so that a setting of 0 cannot make a link spin.
+const LEAST_PAUSE: Duration = Duration::from_millis(50);
 
 /// A link that lasted this long was sound, so the pauses start small again.
 const STABLE: Duration = Duration::from_secs(10);
@@ -29,27 +33,33 @@ const LATE_REPLY_GRACE: Duration = Duration::from_secs(20);
 /// How often a sign-in for new keys may fail outright before the link counts as lost.
 const RENEWAL_TRIES: u32 = 3;
 
+/// The task that keeps one link signed in and subscribed, and reports each change of its state.
 pub struct Supervisor {
-    link: Rc<Shared>,
+    link: Rc<LinkContext>,
     settings: LinkSettings,
     /// One master's refusal must not stop the work for the others.
     is_only_master: bool,
     /// None on a link that only sends.
     publications: Option<mpsc::Sender<Bytes>>,
-    sign_in_limit: Duration,
+    /// The time allowed for a sign-in, which grows with each that runs out of it.
+    sign_in_limit: Backoff,
     /// Dropping these gives up on the requests that were in flight at a silence.
     stranded: Vec<DropGuard>,
     reported: Option<(LinkState, String)>,
 }
 
 impl Supervisor {
-    pub fn new(settings: &Settings, link: Rc<Shared>, publications: Option<mpsc::Sender<Bytes>>) -> Self {
+    pub fn new(
+        settings: &Settings,
+        link: Rc<LinkContext>,
+        publications: Option<mpsc::Sender<Bytes>>,
+    ) -> Self {
         Self {
             link,
             settings: settings.link.clone(),
             is_only_master: settings.uppers.len() == 1,
             publications,
-            sign_in_limit: settings.link.auth_timeout,
+            sign_in_limit: Backoff::new(settings.link.auth_timeout, LONGEST_SIGN_IN),
             stranded: Vec::new(),
             reported: None,
         }
@@ -57,8 +67,10 @@ impl Supervisor {
 
     pub async fn run(mut self) {
         let mut reconnect = self.backoff();
-        let mut acceptance =
-            Backoff::new(self.settings.acceptance_wait_time, self.settings.acceptance_wait_time_max, false);
+        let mut acceptance = Backoff::new(
+            self.settings.acceptance_wait_time.max(LEAST_PAUSE),
+            self.settings.acceptance_wait_time_max,
+        );
         loop {
             let error = match self.connect().await {
                 Err(error) => error,
@@ -72,8 +84,8 @@ impl Supervisor {
                     error
                 }
             };
-            self.link.access.revoke();
-            self.link.doorway.pool.clear();
+            self.link.session.revoke();
+            self.link.port.pool.clear();
             if self.is_fatal(&error) {
                 (self.link.on_event)(LinkEvent::State(error.state(), error.to_string()));
                 return (self.link.on_event)(LinkEvent::Fatal(error));
@@ -91,7 +103,7 @@ impl Supervisor {
             return Ok((session, None));
         }
         let publisher = Endpoint::publisher(&self.settings, &self.link.master, session.publish_port);
-        let introduction = self.link.doorway.identity.credentials.introduction(&session);
+        let introduction = self.link.port.identity.credentials.introduction(&session);
         let subscription =
             Subscription::open(&publisher, self.settings.zmq_filtering, Some(introduction)).await?;
         Ok((session, Some(subscription)))
@@ -99,7 +111,7 @@ impl Supervisor {
 
     /// Runs a link that is up, and gives the reason why it no longer is.
     async fn serve(&mut self, session: Rc<Session>, subscription: Option<Subscription>) -> LinkError {
-        self.link.access.grant(session.clone());
+        self.link.session.grant(session.clone());
         self.report(LinkState::Connected, String::new());
         let stranded = std::mem::take(&mut self.stranded);
         tokio::task::spawn_local(async move {
@@ -111,7 +123,7 @@ impl Supervisor {
             error = self.renew_on_demand(session) => error,
         };
         if error.is_timeout() {
-            self.stranded.push(self.link.era.take().drop_guard());
+            self.stranded.push(self.link.abandon.take().drop_guard());
         }
         error
     }
@@ -120,7 +132,7 @@ impl Supervisor {
         let mut futile = self.backoff();
         let mut earliest = Instant::now();
         loop {
-            self.link.access.doubted().await;
+            self.link.session.sign_in_asked_for().await;
             if self.link.has_delivered.take() {
                 futile.reset();
             } else {
@@ -138,7 +150,7 @@ impl Supervisor {
                 tracing::info!("Upper master {} has rotated its keys", self.link.master.name);
             }
             session = fresh;
-            self.link.access.grant(session.clone());
+            self.link.session.grant(session.clone());
         }
     }
 
@@ -159,16 +171,14 @@ impl Supervisor {
     }
 
     async fn sign_in(&mut self) -> Result<Rc<Session>, LinkError> {
-        let Shared { doorway, master, inbox, .. } = &*self.link;
-        let verdict = doorway.sign_in(self.sign_in_limit).await;
-        self.sign_in_limit = match &verdict {
-            Err(error) if error.is_timeout() => self.sign_in_limit.saturating_mul(2).min(LONGEST_SIGN_IN),
-            _ => Duration::ZERO,
+        let LinkContext { port, master, inbox, .. } = &*self.link;
+        let verdict = port.sign_in(self.sign_in_limit.pause()).await;
+        if !verdict.as_ref().is_err_and(LinkError::is_timeout) {
+            self.sign_in_limit.reset();
         }
-        .max(self.settings.auth_timeout);
         let (session, is_new) = verdict?;
         if is_new {
-            let file = doorway.pin(&session).await?;
+            let file = port.pin(&session).await?;
             let finger = fingerprint(&session.master_key, self.settings.hash_type);
             tracing::info!("Pinned the key of upper master {} in {}: {finger}", master.name, file.display());
         }
@@ -199,7 +209,8 @@ impl Supervisor {
     }
 
     fn backoff(&self) -> Backoff {
-        Backoff::new(self.settings.recon_default, self.settings.recon_max, self.settings.recon_randomize)
+        let LinkSettings { recon_default, recon_max, recon_randomize, .. } = self.settings;
+        Backoff::new(recon_default.max(LEAST_PAUSE), recon_max).with_jitter(recon_randomize)
     }
 }
 

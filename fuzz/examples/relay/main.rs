@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use input::{Input, Map, Step, jid, minion};
 use syndic_relay::config::{OnViolation, Settings, UpperMaster};
-use syndic_relay::lower::job_cache::JobRecord;
+use syndic_relay::lower::job_cache::StoredJob;
 use syndic_relay::relay::{Lookup, Relay, Source};
 use syndic_relay::salt::event::Event;
 use syndic_relay::salt::msgpack::{MapBuilder, Value, map_header};
@@ -123,7 +123,7 @@ impl World {
         for lookup in self.relay.take_lookups() {
             match lookup {
                 Lookup::Record { jid, .. } => {
-                    let record = stored.clone().map(|load| JobRecord { load, minions: vec!["web1".into()] });
+                    let record = stored.clone().map(|load| StoredJob { load, minions: vec!["web1".into()] });
                     self.relay.on_record(&jid, Ok(record), self.now);
                 }
                 Lookup::Result { jid, minion } => {

@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 
 use super::digest::Digest;
 use crate::capture::json::{Form, python_text};
-use crate::capture::{Record, Unreadable};
+use crate::capture::{CaptureError, SavedEvent};
 use crate::contract::{self, Cause};
 use crate::salt::event::Tag;
 use crate::salt::msgpack::{Fields, Value};
@@ -23,7 +23,7 @@ const NO_STAMP: i64 = i64::MIN;
 type Id = u32;
 
 /// One return. A capture may hold millions.
-pub(super) struct Entry {
+pub(super) struct IndexedReturn {
     /// The jid and the minion.
     pub key: (Id, Id),
     /// The digest of `return`.
@@ -33,7 +33,7 @@ pub(super) struct Entry {
     profile: Id,
 }
 
-impl Entry {
+impl IndexedReturn {
     /// The `_stamp`, in microseconds.
     pub fn stamp(&self) -> Option<i64> {
         (self.stamp != NO_STAMP).then_some(self.stamp)
@@ -42,7 +42,7 @@ impl Entry {
 
 /// What has been done to a return, by a relay's own account or, for trimming, by a master.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Marks {
+pub(super) struct Treatment {
     pub rebuilt: bool,
     pub restored: bool,
     pub repaired: bool,
@@ -53,7 +53,7 @@ pub(super) struct Marks {
 #[derive(PartialEq, Eq, Hash)]
 struct Profile {
     fields: Box<[(Id, Digest)]>,
-    marks: Marks,
+    marks: Treatment,
 }
 
 impl Profile {
@@ -62,6 +62,7 @@ impl Profile {
     }
 }
 
+/// The names and shapes that returns have in common, kept once so that each return takes few bytes.
 pub(super) struct Index {
     form: Form,
     names: IndexSet<Box<str>>,
@@ -76,8 +77,8 @@ impl Index {
     /// The returns among `records`, sorted by key, then by result, then by line.
     pub fn read(
         &mut self,
-        records: impl Iterator<Item = Result<Record, Unreadable>>,
-    ) -> Result<Vec<Entry>, Unreadable> {
+        records: impl Iterator<Item = Result<SavedEvent, CaptureError>>,
+    ) -> Result<Vec<IndexedReturn>, CaptureError> {
         let mut entries = Vec::new();
         for record in records {
             let record = record?;
@@ -89,19 +90,19 @@ impl Index {
         Ok(entries)
     }
 
-    pub fn names(&self, entry: &Entry) -> (&str, &str) {
+    pub fn names(&self, entry: &IndexedReturn) -> (&str, &str) {
         (self.name(entry.key.0), self.name(entry.key.1))
     }
 
-    pub fn marks(&self, entry: &Entry) -> Marks {
+    pub fn marks(&self, entry: &IndexedReturn) -> Treatment {
         self.profiles[entry.profile as usize].marks
     }
 
     /// Each field that differs, with its digest below and above.
     pub fn differences(
         &self,
-        lower: &Entry,
-        upper: &Entry,
+        lower: &IndexedReturn,
+        upper: &IndexedReturn,
     ) -> impl Iterator<Item = (&str, Option<Digest>, Option<Digest>)> {
         let (below, above) = (&self.profiles[lower.profile as usize], &self.profiles[upper.profile as usize]);
         let added = above.fields.iter().filter(|field| below.get(field.0).is_none());
@@ -113,7 +114,7 @@ impl Index {
         [("return", lower.result, upper.result)].into_iter().chain(others).filter(|(_, a, b)| a != b)
     }
 
-    fn entry(&mut self, jid: &str, minion: &str, fields: &Fields, line: u64) -> Entry {
+    fn entry(&mut self, jid: &str, minion: &str, fields: &Fields, line: u64) -> IndexedReturn {
         let noted = |key| fields.get("_relay").and_then(|relay| relay.get(key));
         let mut digests = Vec::new();
         for (key, value) in fields.as_value().entries() {
@@ -137,7 +138,7 @@ impl Index {
         digests.sort_unstable();
 
         let is_noted = |key| noted(key).is_some_and(Value::is_truthy);
-        let marks = Marks {
+        let marks = Treatment {
             rebuilt: is_noted("rebuilt"),
             restored: is_noted("restored"),
             repaired: is_noted("repaired"),
@@ -147,7 +148,7 @@ impl Index {
             .get("_stamp")
             .and_then(|stamp| parse_stamp(stamp.as_bytes()?))
             .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        Entry {
+        IndexedReturn {
             key: (intern(&mut self.names, jid), intern(&mut self.names, minion)),
             result: fields.get("return").map(|result| Digest::of(result, self.form)),
             line,

@@ -11,18 +11,19 @@ mod tests;
 
 use std::io::Read;
 
-pub use report::{Change, Delay, Difference, Finding, Outcome, Report};
+pub use report::{Comparison, DelaySummary, Difference, Discrepancy, FaultyReturn, FieldChange};
 
 use super::json::Form;
-use super::{Reader, Unreadable};
+use super::{CaptureError, Reader};
 use digest::Digest;
-use index::{Entry, Index, Marks};
+use index::{Index, IndexedReturn, Treatment};
 
 /// Keys that describe the job. The relay adds them where the upper master could not cache the return without.
 const JOB_KEYS: [&str; 4] = ["fun", "arg", "tgt", "tgt_type"];
 /// What the job cache can always give back.
 const REBUILT_KEYS: [&str; 5] = ["return", "retcode", "success", "fun", "fun_args"];
 
+/// Which master a capture was taken on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tier {
     Lower,
@@ -34,10 +35,10 @@ pub fn compare(
     lower: &mut Reader<impl Read>,
     upper: &mut Reader<impl Read>,
     examples: usize,
-) -> Result<Report, (Tier, Unreadable)> {
+) -> Result<Comparison, (Tier, CaptureError)> {
     let (mut lower, mut upper) = (lower.peekable(), upper.peekable());
     let is_plain =
-        |first: Option<&Result<super::Record, _>>| matches!(first, Some(Ok(r)) if r.form == Form::Plain);
+        |first: Option<&Result<super::SavedEvent, _>>| matches!(first, Some(Ok(r)) if r.form == Form::Plain);
     // Plain JSON has forgotten the types of keys, so the other capture must not be held to them.
     let form = if is_plain(lower.peek()) || is_plain(upper.peek()) { Form::Plain } else { Form::Exact };
 
@@ -46,7 +47,7 @@ pub fn compare(
     let above = index.read(upper).map_err(|error| (Tier::Upper, error))?;
 
     let mut tally =
-        Tally { index, report: Report::new(below.len(), above.len(), examples), delays: Vec::new() };
+        Comparer { index, report: Comparison::new(below.len(), above.len(), examples), delays: Vec::new() };
     let mut rest = above.as_slice();
     for sent in below.chunk_by(|a, b| a.key == b.key) {
         rest = &rest[rest.iter().take_while(|entry| entry.key < sent[0].key).count()..];
@@ -57,16 +58,17 @@ pub fn compare(
     Ok(tally.report.finish(tally.delays))
 }
 
-struct Tally {
+/// A comparison that is under way.
+struct Comparer {
     index: Index,
-    report: Report,
+    report: Comparison,
     delays: Vec<i64>,
 }
 
-impl Tally {
+impl Comparer {
     /// Settles one job and minion. There can be many such returns, since every unstored job has the jid `nocache`.
     /// Both lists are sorted by result: equal results are paired first, and then what is left.
-    fn group(&mut self, sent: &[Entry], arrived: &[Entry]) {
+    fn group(&mut self, sent: &[IndexedReturn], arrived: &[IndexedReturn]) {
         let (mut unmatched, mut unknown, mut repeats) = (Vec::new(), Vec::new(), Vec::new());
         let mut arrived = arrived.iter().peekable();
         for same in sent.chunk_by(|a, b| a.result == b.result) {
@@ -84,15 +86,15 @@ impl Tally {
         for lower in unmatched {
             match unknown.next() {
                 Some(upper) => self.pair(lower, upper),
-                None => self.note(Outcome::Lost, Some(lower), None, Vec::new()),
+                None => self.note(Discrepancy::Lost, Some(lower), None, Vec::new()),
             }
         }
         for upper in repeats.into_iter().chain(unknown) {
-            self.note(Outcome::Repeated, None, Some(upper), Vec::new());
+            self.note(Discrepancy::Repeated, None, Some(upper), Vec::new());
         }
     }
 
-    fn pair(&mut self, lower: &Entry, upper: &Entry) {
+    fn pair(&mut self, lower: &IndexedReturn, upper: &IndexedReturn) {
         self.delays.extend(lower.stamp().zip(upper.stamp()).map(|(sent, arrived)| arrived - sent));
         let marks = self.index.marks(upper);
         self.report.rebuilt += u64::from(marks.rebuilt);
@@ -108,22 +110,24 @@ impl Tally {
             .collect();
         match differences.is_empty() {
             true => self.report.intact += 1,
-            false => self.note(Outcome::Altered, Some(lower), Some(upper), differences),
+            false => self.note(Discrepancy::Altered, Some(lower), Some(upper), differences),
         }
     }
 
     fn note(
         &mut self,
-        outcome: Outcome,
-        lower: Option<&Entry>,
-        upper: Option<&Entry>,
+        outcome: Discrepancy,
+        lower: Option<&IndexedReturn>,
+        upper: Option<&IndexedReturn>,
         fields: Vec<Difference>,
     ) {
         let Some((jid, minion)) = lower.or(upper).map(|entry| self.index.names(entry)) else { return };
-        let line = |entry: Option<&Entry>| entry.map(|entry| entry.line);
+        let line = |entry: Option<&IndexedReturn>| entry.map(|entry| entry.line);
         let (lower_line, upper_line) = (line(lower), line(upper));
-        self.report
-            .add(outcome, Finding { jid: jid.into(), minion: minion.into(), lower_line, upper_line, fields });
+        self.report.add(
+            outcome,
+            FaultyReturn { jid: jid.into(), minion: minion.into(), lower_line, upper_line, fields },
+        );
     }
 }
 
@@ -132,7 +136,7 @@ fn is_intended(
     field: &str,
     before: Option<Digest>,
     after: Option<Digest>,
-    did: Marks,
+    did: Treatment,
     was_trimmed: bool,
 ) -> bool {
     let was_empty = before.is_none_or(|before| before == Digest::NIL);

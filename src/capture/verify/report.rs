@@ -12,7 +12,7 @@ use crate::process::Escaped;
 /// Each return of the lower capture is intact, altered or lost. Each of the upper one is intact, altered, repeated
 /// or only there.
 #[derive(Debug, Default, Serialize)]
-pub struct Report {
+pub struct Comparison {
     /// The version of the JSON form.
     v: u32,
     pub lower: u64,
@@ -27,23 +27,25 @@ pub struct Report {
     pub restored: u64,
     pub repaired: u64,
     /// How many returns had each change to each field.
-    pub fields: BTreeMap<String, BTreeMap<Change, u64>>,
-    pub delay_ms: Option<Delay>,
-    pub examples: BTreeMap<Outcome, Vec<Finding>>,
+    pub fields: BTreeMap<String, BTreeMap<FieldChange, u64>>,
+    pub delay_ms: Option<DelaySummary>,
+    pub examples: BTreeMap<Discrepancy, Vec<FaultyReturn>>,
     #[serde(skip)]
     max_examples: usize,
 }
 
+/// How a return differs between the two captures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub enum Discrepancy {
     Lost,
     Repeated,
     Altered,
 }
 
+/// One return that was lost, repeated or altered, with its lines in the captures.
 #[derive(Debug, Serialize)]
-pub struct Finding {
+pub struct FaultyReturn {
     pub jid: String,
     pub minion: String,
     pub lower_line: Option<u64>,
@@ -55,16 +57,17 @@ pub struct Finding {
 #[derive(Debug, Serialize)]
 pub struct Difference {
     pub field: String,
-    pub change: Change,
+    pub change: FieldChange,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lower: Option<Json>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upper: Option<Json>,
 }
 
+/// What happened to one field of an altered return.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Change {
+pub enum FieldChange {
     Dropped,
     Changed,
     Added,
@@ -72,14 +75,14 @@ pub enum Change {
 
 /// The upper `_stamp` less the lower one, so it includes the difference between the two clocks.
 #[derive(Debug, PartialEq, Serialize)]
-pub struct Delay {
+pub struct DelaySummary {
     pub min: f64,
     pub median: f64,
     pub p99: f64,
     pub max: f64,
 }
 
-impl Report {
+impl Comparison {
     pub(super) fn new(lower: usize, upper: usize, max_examples: usize) -> Self {
         Self { v: 1, lower: lower as u64, upper: upper as u64, max_examples, ..Self::default() }
     }
@@ -88,11 +91,11 @@ impl Report {
         self.lost + self.repeated + self.altered == 0
     }
 
-    pub(super) fn add(&mut self, outcome: Outcome, finding: Finding) {
+    pub(super) fn add(&mut self, outcome: Discrepancy, finding: FaultyReturn) {
         match outcome {
-            Outcome::Lost => self.lost += 1,
-            Outcome::Repeated => self.repeated += 1,
-            Outcome::Altered => self.altered += 1,
+            Discrepancy::Lost => self.lost += 1,
+            Discrepancy::Repeated => self.repeated += 1,
+            Discrepancy::Altered => self.altered += 1,
         }
         for Difference { field, change, .. } in &finding.fields {
             *self.fields.entry(field.clone()).or_default().entry(*change).or_default() += 1;
@@ -108,7 +111,7 @@ impl Report {
         delays_us.sort_unstable();
         let rank =
             |percent: usize| delays_us[(delays_us.len() * percent).div_ceil(100).max(1) - 1] as f64 / 1e3;
-        self.delay_ms = (!delays_us.is_empty()).then(|| Delay {
+        self.delay_ms = (!delays_us.is_empty()).then(|| DelaySummary {
             min: rank(0),
             median: rank(50),
             p99: rank(99),
@@ -121,9 +124,9 @@ impl Report {
 impl Difference {
     pub(super) fn new(field: &str, lower: Option<Digest>, upper: Option<Digest>) -> Self {
         let change = match (lower, upper) {
-            (_, None) => Change::Dropped,
-            (None, _) => Change::Added,
-            _ => Change::Changed,
+            (_, None) => FieldChange::Dropped,
+            (None, _) => FieldChange::Added,
+            _ => FieldChange::Changed,
         };
         Self {
             field: field.into(),
@@ -139,7 +142,7 @@ fn word(variant: impl fmt::Debug) -> String {
     format!("{variant:?}").to_lowercase()
 }
 
-impl fmt::Display for Report {
+impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "returns   {} below, {} above ({} only above)", self.lower, self.upper, self.only_upper)?;
         let counts = [
@@ -152,7 +155,7 @@ impl fmt::Display for Report {
         for (name, count) in counts.into_iter().chain(by_relay.into_iter().filter(|&(_, count)| count > 0)) {
             writeln!(f, "{name:<9} {count}")?;
         }
-        if let Some(Delay { min, median, p99, max }) = &self.delay_ms {
+        if let Some(DelaySummary { min, median, p99, max }) = &self.delay_ms {
             writeln!(
                 f,
                 "delay     min {min:.1} ms, median {median:.1} ms, p99 {p99:.1} ms, max {max:.1} ms"
@@ -179,7 +182,7 @@ impl fmt::Display for Report {
     }
 }
 
-impl fmt::Display for Finding {
+impl fmt::Display for FaultyReturn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "job {}, minion {}", self.jid, self.minion)?;
         for (tier, line) in [("lower", self.lower_line), ("upper", self.upper_line)] {

@@ -16,7 +16,7 @@ fn with(changes: Json) -> String {
     line("m", changes, &[])
 }
 
-fn verify(lower: &str, upper: &str) -> Report {
+fn verify(lower: &str, upper: &str) -> Comparison {
     compare(&mut Reader::new(lower.as_bytes()), &mut Reader::new(upper.as_bytes()), 2).unwrap()
 }
 
@@ -69,7 +69,7 @@ fn returns_that_share_a_job_and_minion_are_paired_by_result() {
 #[test]
 fn only_the_first_findings_are_listed_but_all_are_counted() {
     let report = verify(&with(json!({})).repeat(5), "");
-    assert_eq!((report.lost, report.examples[&Outcome::Lost].len()), (5, 2));
+    assert_eq!((report.lost, report.examples[&Discrepancy::Lost].len()), (5, 2));
 }
 
 #[test]
@@ -124,6 +124,6 @@ fn the_delay_comes_from_both_forms_of_stamp() {
     let upper: String = (1..=200).map(|n| stamped(n, format!("2026-01-01T00:00:00.{n:03}+00:00"))).collect();
     assert_eq!(
         verify(&lower, &upper).delay_ms,
-        Some(Delay { min: 1.0, median: 100.0, p99: 198.0, max: 200.0 })
+        Some(DelaySummary { min: 1.0, median: 100.0, p99: 198.0, max: 200.0 })
     );
 }

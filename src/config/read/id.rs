@@ -4,13 +4,13 @@ use std::net::Ipv4Addr;
 use std::path::Path;
 
 use super::Section;
-use crate::config::yaml::Value;
-use crate::config::{Origin, host};
+use crate::config::yaml::Yaml;
+use crate::config::{SettingSource, host};
 
 pub fn read(minion: &Section, root: &Path) -> String {
     let (mut id, origin) = (configured(minion).or_else(|| cached(minion, root)))
-        .unwrap_or_else(|| (guessed(minion), Origin::HostName));
-    let is_address = origin == Origin::HostName && id.parse::<Ipv4Addr>().is_ok();
+        .unwrap_or_else(|| (guessed(minion), SettingSource::HostName));
+    let is_address = origin == SettingSource::HostName && id.parse::<Ipv4Addr>().is_ok();
     if let Some(domain) = minion.get::<Option<String>>("append_domain", None)
         && !(is_address || id.ends_with(&domain) || id.ends_with('.'))
     {
@@ -26,9 +26,9 @@ pub fn read(minion: &Section, root: &Path) -> String {
     id
 }
 
-fn configured(minion: &Section) -> Option<(String, Origin)> {
+fn configured(minion: &Section) -> Option<(String, SettingSource)> {
     let id = match minion.node("id")?.value {
-        Value::Null => {
+        Yaml::Null => {
             minion.note(
                 "id",
                 "is empty, which Salt reads as the name \"None\"",
@@ -41,7 +41,7 @@ fn configured(minion: &Section) -> Option<(String, Origin)> {
     (!id.is_empty()).then(|| (id, minion.origin("id")))
 }
 
-fn cached(minion: &Section, root: &Path) -> Option<(String, Origin)> {
+fn cached(minion: &Section, root: &Path) -> Option<(String, SettingSource)> {
     // `-c` does not move this file.
     let path = root.join("etc/salt/minion_id");
     minion.read("minion_id_caching").unwrap_or(true).then_some(())?;
@@ -50,12 +50,16 @@ fn cached(minion: &Section, root: &Path) -> Option<(String, Origin)> {
             if error.kind() != std::io::ErrorKind::NotFound {
                 let what =
                     format!("cannot read {}, so the id comes from the host name: {error}", path.display());
-                minion.findings.note(Origin::Default, what, "mend the file or set `id` in the minion file");
+                minion.findings.note(
+                    SettingSource::Default,
+                    what,
+                    "mend the file or set `id` in the minion file",
+                );
             }
         })
         .ok()?;
     let id = text.trim_start_matches('\u{feff}').split(['\r', '\n']).next()?.trim();
-    let origin = Origin::File { path: path.to_string_lossy().into(), line: 1 };
+    let origin = SettingSource::File { path: path.to_string_lossy().into(), line: 1 };
     (!id.is_empty() && id != "localhost").then(|| (id.into(), origin))
 }
 
@@ -72,8 +76,8 @@ fn guessed(minion: &Section) -> String {
         id = id.to_lowercase();
     }
     let end = match minion.node("minion_id_remove_domain").map(|node| &node.value) {
-        Some(Value::Bool(true)) => id.find('.'),
-        Some(Value::Text(domain)) => {
+        Some(Yaml::Bool(true)) => id.find('.'),
+        Some(Yaml::Text(domain)) => {
             id.to_ascii_lowercase().strip_suffix(&format!(".{}", domain.to_ascii_lowercase())).map(str::len)
         }
         _ => None,

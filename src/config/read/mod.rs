@@ -20,17 +20,17 @@ mod value;
 use std::path::{Path, PathBuf};
 
 use super::problem::Findings;
-use super::{Failover, LowerSettings, Mode, Origin, Problems, Settings, files, paths};
-pub use process::Flags;
+use super::{Failover, LowerSettings, Mode, Problems, SettingSource, Settings, files, paths};
+pub use process::FlagOverrides;
 use section::Section;
 
 /// Reads the `master` and `minion` files in `dir`, with all that they include.
 pub fn load(dir: &Path) -> Result<Settings, Problems> {
-    load_with(dir, Flags::default())
+    load_with(dir, FlagOverrides::default())
 }
 
 /// Like [`load`], with the command line's word over the files'.
-pub fn load_with(dir: &Path, flags: Flags) -> Result<Settings, Problems> {
+pub fn load_with(dir: &Path, flags: FlagOverrides) -> Result<Settings, Problems> {
     let findings = Findings::default();
     let config_dir = existing(dir, &findings)?;
     let master_map = files::gather(&config_dir, "master", &findings);
@@ -84,7 +84,7 @@ fn existing(dir: &Path, findings: &Findings) -> Result<PathBuf, Problems> {
         && !files::main_file(&dir, "master").is_file()
     {
         let what = format!("cannot open the config folder {}: {error}", dir.display());
-        findings.problem(Origin::Default, what, "give -c the folder that holds Salt's `master` file");
+        findings.problem(SettingSource::Default, what, "give -c the folder that holds Salt's `master` file");
     }
     findings.check().map(|()| dir)
 }

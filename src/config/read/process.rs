@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use super::Section;
 use super::value::Setting;
-use crate::config::{Choice, LogLevel, Origin, ProcessSettings, Syslog, paths};
+use crate::config::{Choice, LogLevel, ProcessSettings, SettingSource, Syslog, paths};
 
 /// The flags that outrank the files. Their paths start from the working directory, not from `root_dir`.
 #[derive(Default)]
-pub struct Flags {
+pub struct FlagOverrides {
     pub user: Option<String>,
     pub pid_file: Option<PathBuf>,
     pub log_file: Option<PathBuf>,
@@ -21,7 +21,7 @@ pub fn read(
     master: &Section,
     minion: &Section,
     root: &Path,
-    flags: Flags,
+    flags: FlagOverrides,
 ) -> ProcessSettings {
     let default = ProcessSettings::under(Path::new("/"));
     let (user_side, user_key) =
@@ -45,7 +45,7 @@ pub fn read(
 
 /// Lists a flag's value, if it was given, as the setting `key`.
 fn flagged<T: Setting>(side: &Section, key: &str, flag: &'static str, value: Option<T>) -> Option<T> {
-    value.inspect(|value| side.list(key, value.to_json(), Origin::Flag { flag }))
+    value.inspect(|value| side.list(key, value.to_json(), SettingSource::Flag { flag }))
 }
 
 /// Lists the setting `name` as having come from `key`.
@@ -63,8 +63,8 @@ fn log_file(
     const KEY: &str = "syndic_log_file";
     let is_url = |path: &Path| path.to_string_lossy().contains("://");
     let (path, origin) = match flag {
-        Some(url) if is_url(&url) => (url, Origin::Flag { flag: "--log-file" }),
-        Some(path) => (paths::absolute(path), Origin::Flag { flag: "--log-file" }),
+        Some(url) if is_url(&url) => (url, SettingSource::Flag { flag: "--log-file" }),
+        Some(path) => (paths::absolute(path), SettingSource::Flag { flag: "--log-file" }),
         None => match either.read(KEY).unwrap_or(default) {
             url if is_url(&url) => (url, either.origin(KEY)),
             path => (paths::under_root(root, path), either.origin(KEY)),

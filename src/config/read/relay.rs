@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Section;
 use super::value::Size;
-use crate::config::yaml::Value;
+use crate::config::yaml::Yaml;
 use crate::config::{OnViolation, RelaySettings};
 
 const KEY: &str = "syndic_relay";
@@ -65,7 +65,7 @@ fn check_keys(own: &Section, master: &Section, minion: &Section) {
         };
         own.problem(key, format!("is not a setting of `{KEY}`"), cure);
     }
-    for key in known.iter().filter(|key| own.node(key).is_some_and(|node| node.value == Value::Null)) {
+    for key in known.iter().filter(|key| own.node(key).is_some_and(|node| node.value == Yaml::Null)) {
         own.note(key, "has no value, so its default applies", "give it one or remove it");
     }
     if minion.node(KEY).is_some() {

@@ -6,9 +6,10 @@ use serde_json::Value as Json;
 
 use super::value::Setting;
 use crate::config::problem::Findings;
-use crate::config::yaml::{Map, Node, Value};
-use crate::config::{InForce, Origin, paths};
+use crate::config::yaml::{Map, Node, Yaml};
+use crate::config::{InForce, SettingSource, paths};
 
+/// A map of the config from which settings are read by key. It notes each value and each fault.
 #[derive(Clone)]
 pub struct Section<'a> {
     /// The first that has a key decides.
@@ -26,7 +27,7 @@ impl<'a> Section<'a> {
     /// The map under `key`, or an empty one.
     pub fn inside(&self, key: &str) -> Self {
         let map = match self.node(key).map(|node| &node.value) {
-            Some(Value::Map(map)) => Some(map),
+            Some(Yaml::Map(map)) => Some(map),
             Some(other) if other.is_truthy() => {
                 self.problem(
                     key,
@@ -52,8 +53,8 @@ impl<'a> Section<'a> {
         self.node(key).is_some_and(|node| node.value.is_truthy())
     }
 
-    pub fn origin(&self, key: &str) -> Origin {
-        self.node(key).map_or(Origin::Default, Node::origin)
+    pub fn origin(&self, key: &str) -> SettingSource {
+        self.node(key).map_or(SettingSource::Default, Node::origin)
     }
 
     /// The value, if one is set and is good.
@@ -64,7 +65,7 @@ impl<'a> Section<'a> {
             return None;
         }
         let parsed = T::parse(value);
-        if parsed.is_none() && *value != Value::Null {
+        if parsed.is_none() && *value != Yaml::Null {
             self.problem(key, format!("is {}", value.describe()), format!("it must be {}", T::expected()));
         }
         parsed
@@ -95,7 +96,7 @@ impl<'a> Section<'a> {
         value
     }
 
-    pub fn list(&self, key: &str, value: Json, origin: Origin) {
+    pub fn list(&self, key: &str, value: Json, origin: SettingSource) {
         self.findings.in_force.borrow_mut().push(InForce {
             name: format!("{}{key}", self.prefix),
             value,
@@ -123,11 +124,11 @@ impl<'a> Section<'a> {
     }
 }
 
-fn uses_sdb(value: &Value) -> bool {
+fn uses_sdb(value: &Yaml) -> bool {
     match value {
-        Value::Text(text) => text.starts_with("sdb://"),
-        Value::List(items) => items.iter().any(|item| uses_sdb(&item.value)),
-        Value::Map(map) => map.0.iter().any(|(_, node)| uses_sdb(&node.value)),
+        Yaml::Text(text) => text.starts_with("sdb://"),
+        Yaml::List(items) => items.iter().any(|item| uses_sdb(&item.value)),
+        Yaml::Map(map) => map.0.iter().any(|(_, node)| uses_sdb(&node.value)),
         _ => false,
     }
 }

@@ -5,7 +5,7 @@ use super::*;
 use crate::config::{BusAddress, KeepCliWaiting, LogLevel, Transport, Trusted};
 
 /// Loads these files from a fresh folder. `{dir}` stands for that folder, in the files and in messages.
-fn try_load(files: &[(&str, &str)], flags: Flags) -> Result<Settings, Vec<String>> {
+fn try_load(files: &[(&str, &str)], flags: FlagOverrides) -> Result<Settings, Vec<String>> {
     let dir = tempfile::tempdir().unwrap();
     let name = dir.path().to_str().unwrap();
     let base = [("master", "syndic_master: 127.0.0.1\n"), ("minion", "id: relay\n")];
@@ -24,11 +24,11 @@ fn try_load(files: &[(&str, &str)], flags: Flags) -> Result<Settings, Vec<String
 }
 
 fn loaded(files: &[(&str, &str)]) -> Settings {
-    try_load(files, Flags::default()).unwrap()
+    try_load(files, FlagOverrides::default()).unwrap()
 }
 
 fn problems(files: &[(&str, &str)]) -> Vec<String> {
-    try_load(files, Flags::default()).unwrap_err()
+    try_load(files, FlagOverrides::default()).unwrap_err()
 }
 
 #[track_caller]
@@ -161,14 +161,18 @@ fn the_id_file_is_read_as_editors_save_it() {
 
 #[test]
 fn flags_outrank_files_and_are_listed_as_the_origin() {
-    let flags = Flags { pid_file: Some("/p".into()), log_level: Some(LogLevel::Debug), ..Flags::default() };
+    let flags = FlagOverrides {
+        pid_file: Some("/p".into()),
+        log_level: Some(LogLevel::Debug),
+        ..FlagOverrides::default()
+    };
     let files = [("master.d/a.conf", "log_level: error\nuser: salt"), ("minion.d/a.conf", "root_dir: /r")];
     let Settings { process, origins, .. } = try_load(&files, flags).unwrap();
     assert_eq!((process.pidfile, process.log_file), ("/p".into(), "/r/var/log/salt/syndic".into()));
     assert_eq!((process.log_level, process.log_level_logfile), (LogLevel::Debug, LogLevel::Error));
     assert_eq!(process.user.as_deref(), Some("salt"));
     let listed = origins.iter().find(|setting| setting.name == "syndic_pidfile").unwrap();
-    assert_eq!(listed.origin, Origin::Flag { flag: "--pid-file" });
+    assert_eq!(listed.origin, SettingSource::Flag { flag: "--pid-file" });
 }
 
 #[test]

@@ -4,19 +4,19 @@ use serde_json::{Value as Json, json};
 
 use super::Section;
 use super::value::Setting;
-use crate::config::yaml::Value;
+use crate::config::yaml::Yaml;
 use crate::config::{CertReqs, TlsSettings, Transport, Trusted, paths};
 
 pub fn read(side: &Section, transport: Transport) -> Option<TlsSettings> {
-    let value = side.node("ssl").map_or(&Value::Null, |node| &node.value);
-    let wanted = !matches!(value, Value::Null | Value::Bool(false));
+    let value = side.node("ssl").map_or(&Yaml::Null, |node| &node.value);
+    let wanted = !matches!(value, Yaml::Null | Yaml::Bool(false));
     if wanted && transport == Transport::ZeroMq {
         side.note("ssl", "has no effect with the zeromq transport", "use `transport: tcp` or `ws` for TLS");
     }
     if !side.show("ssl", wanted && transport != Transport::ZeroMq) {
         return None;
     }
-    if *value == Value::Bool(true) {
+    if *value == Yaml::Bool(true) {
         return Some(TlsSettings::default());
     }
     let ssl = side.inside("ssl");
@@ -44,9 +44,9 @@ impl Setting for Trusted {
         "a path, or a map with one of cafile, capath and cadata".into()
     }
 
-    fn parse(value: &Value) -> Option<Self> {
+    fn parse(value: &Yaml) -> Option<Self> {
         let (kind, text) = match value {
-            Value::Map(map) if map.0.len() == 1 => {
+            Yaml::Map(map) if map.0.len() == 1 => {
                 (map.0[0].0.to_lowercase(), String::parse(&map.0[0].1.value)?)
             }
             value => ("cafile".into(), String::parse(value)?),

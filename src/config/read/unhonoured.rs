@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::Section;
-use crate::config::yaml::Value;
-use crate::config::{Origin, files};
+use crate::config::yaml::Yaml;
+use crate::config::{SettingSource, files};
 
 const RETRIES: &str = "the relay tries for ever, pausing between `recon_default` and `recon_max`";
 const RESENDS: &str = "the relay resends after a lost connection or `syndic_relay.request_timeout`";
@@ -73,12 +73,12 @@ pub fn note(either: &Section, master: &Section, minion: &Section) {
     }
 }
 
-fn differs(value: &Value, default: &str) -> bool {
+fn differs(value: &Yaml, default: &str) -> bool {
     value.to_text().map_or(value.is_truthy(), |text| text != default)
 }
 
 /// The `salt-syndic` section of the Saltfile that Salt would read.
-fn saltfile() -> Option<Origin> {
+fn saltfile() -> Option<SettingSource> {
     let places = [
         std::env::var_os("SALT_SALTFILE").map(PathBuf::from),
         Some("Saltfile".into()),

@@ -8,15 +8,14 @@ use serde_json::{Value as Json, json};
 
 use crate::config::Choice;
 use crate::config::files::single_stars;
-use crate::config::yaml::Value;
+use crate::config::units::{LONGEST_SETTING, parse_duration, parse_size};
+use crate::config::yaml::Yaml;
 
-/// Ten years: far enough for any use, and safe to add to a clock.
-const MAX_SECONDS: f64 = 315_360_000.0;
-
+/// A type that a setting's value can be read as, and shown as.
 pub trait Setting: Sized {
     /// Ends the sentence "it must be ...".
     fn expected() -> String;
-    fn parse(value: &Value) -> Option<Self>;
+    fn parse(value: &Yaml) -> Option<Self>;
     fn to_json(&self) -> Json;
 }
 
@@ -27,7 +26,7 @@ macro_rules! setting {
                 $expected.into()
             }
 
-            fn parse($value: &Value) -> Option<Self> {
+            fn parse($value: &Yaml) -> Option<Self> {
                 $parse
             }
 
@@ -69,7 +68,7 @@ impl<T: Choice> Setting for T {
         format!("one of {}", T::ALL.iter().map(|choice| choice.word()).collect::<Vec<_>>().join(", "))
     }
 
-    fn parse(value: &Value) -> Option<Self> {
+    fn parse(value: &Yaml) -> Option<Self> {
         T::from_word(&text(value)?)
     }
 
@@ -84,10 +83,10 @@ impl<T: Setting> Setting for Option<T> {
         T::expected()
     }
 
-    fn parse(value: &Value) -> Option<Self> {
+    fn parse(value: &Yaml) -> Option<Self> {
         match value {
-            Value::Null => Some(None),
-            Value::Text(text) if text.is_empty() => Some(None),
+            Yaml::Null => Some(None),
+            Yaml::Text(text) if text.is_empty() => Some(None),
             value => T::parse(value).map(Some),
         }
     }
@@ -103,9 +102,9 @@ impl<T: Setting> Setting for Vec<T> {
         format!("{}, or a list of such", T::expected())
     }
 
-    fn parse(value: &Value) -> Option<Self> {
+    fn parse(value: &Yaml) -> Option<Self> {
         match value {
-            Value::List(items) => items.iter().map(|item| T::parse(&item.value)).collect(),
+            Yaml::List(items) => items.iter().map(|item| T::parse(&item.value)).collect(),
             value => Option::<T>::parse(value).map(Vec::from_iter),
         }
     }
@@ -115,51 +114,38 @@ impl<T: Setting> Setting for Vec<T> {
     }
 }
 
-fn text(value: &Value) -> Option<String> {
-    value.to_text().filter(|_| *value != Value::Null)
+fn text(value: &Yaml) -> Option<String> {
+    value.to_text().filter(|_| *value != Yaml::Null)
 }
 
 /// Salt takes any text for true, even "False". Only text that also says so is accepted.
-fn flag(value: &Value) -> Option<bool> {
+fn flag(value: &Yaml) -> Option<bool> {
     match value {
-        Value::Text(text) if ["true", "yes", "on"].contains(&text.to_lowercase().as_str()) => Some(true),
-        Value::Null | Value::Bool(_) | Value::Int(_) => Some(value.is_truthy()),
+        Yaml::Text(text) if ["true", "yes", "on"].contains(&text.to_lowercase().as_str()) => Some(true),
+        Yaml::Null | Yaml::Bool(_) | Yaml::Int(_) => Some(value.is_truthy()),
         _ => None,
     }
 }
 
-fn whole<T: TryFrom<i128>>(value: &Value) -> Option<T> {
+fn whole<T: TryFrom<i128>>(value: &Yaml) -> Option<T> {
     let number = match value {
-        Value::Int(number) => *number,
-        Value::Float(number) if number.fract() == 0.0 => *number as i128,
-        Value::Text(text) => text.trim().parse().ok()?,
+        Yaml::Int(number) => *number,
+        Yaml::Float(number) if number.fract() == 0.0 => *number as i128,
+        Yaml::Text(text) => text.trim().parse().ok()?,
         _ => return None,
     };
     number.try_into().ok()
 }
 
-fn size(value: &Value) -> Option<Size> {
-    let binary =
-        [("kib", 1024.0), ("mib", 1024f64.powi(2)), ("gib", 1024f64.powi(3)), ("tib", 1024f64.powi(4))];
-    let decimal = [("b", 1.0), ("kb", 1e3), ("mb", 1e6), ("gb", 1e9), ("tb", 1e12)];
-    let bytes = quantity(value, &[&binary[..], &decimal].concat())?;
-    (bytes <= (isize::MAX / 2) as f64).then_some(Size(bytes as usize))
+fn size(value: &Yaml) -> Option<Size> {
+    parse_size(&text(value)?).map(Size)
 }
 
-fn duration(value: &Value) -> Option<Duration> {
-    let seconds = quantity(value, &[("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("d", 86_400.0)])?;
-    (seconds <= MAX_SECONDS).then(|| Duration::from_secs_f64(seconds))
+fn duration(value: &Yaml) -> Option<Duration> {
+    parse_duration(&text(value)?).filter(|duration| *duration <= LONGEST_SETTING)
 }
 
-/// A number that is not negative, times its unit if it has one.
-fn quantity(value: &Value, units: &[(&str, f64)]) -> Option<f64> {
-    let text = text(value)?.to_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let scale = if unit.is_empty() { 1.0 } else { units.iter().find(|(name, _)| *name == unit)?.1 };
-    number.trim().parse::<f64>().ok().filter(|number| number.is_sign_positive()).map(|number| number * scale)
-}
-
-fn socket(value: &Value) -> Option<SocketAddr> {
+fn socket(value: &Yaml) -> Option<SocketAddr> {
     let text = text(value)?;
     text.strip_prefix("localhost:").map_or(text.clone(), |port| format!("127.0.0.1:{port}")).parse().ok()
 }

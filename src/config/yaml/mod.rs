@@ -7,19 +7,21 @@ mod tests;
 
 use std::rc::Rc;
 
-use super::Origin;
+use super::SettingSource;
 pub use parse::parse;
 
+/// A value, with the file and line that an error about it names.
 #[derive(Clone, Debug)]
 pub struct Node {
-    pub value: Value,
+    pub value: Yaml,
     pub file: Rc<str>,
     /// For a value in a map, the line of its key.
     pub line: usize,
 }
 
+/// A YAML value, of the type that Salt's loader would give it.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Value {
+pub enum Yaml {
     Null,
     Bool(bool),
     Int(i128),
@@ -34,8 +36,8 @@ pub enum Value {
 pub struct Map(pub Vec<(String, Node)>);
 
 impl Node {
-    pub fn origin(&self) -> Origin {
-        Origin::File { path: self.file.to_string(), line: self.line }
+    pub fn origin(&self) -> SettingSource {
+        SettingSource::File { path: self.file.to_string(), line: self.line }
     }
 }
 
@@ -45,7 +47,7 @@ impl PartialEq for Node {
     }
 }
 
-impl Value {
+impl Yaml {
     /// What Python's `str` makes of a scalar.
     pub fn to_text(&self) -> Option<String> {
         Some(match self {
@@ -106,8 +108,8 @@ impl Map {
     /// Lays `later` over this map, merging maps at any depth and adding to lists what they lack.
     pub fn merge(&mut self, later: Map) {
         self.combine(later, |old, new| match (&mut old.value, new.value) {
-            (Value::Map(ours), Value::Map(theirs)) => ours.merge(theirs),
-            (Value::List(ours), Value::List(mut theirs)) => {
+            (Yaml::Map(ours), Yaml::Map(theirs)) => ours.merge(theirs),
+            (Yaml::List(ours), Yaml::List(mut theirs)) => {
                 theirs.retain(|item| !ours.contains(item));
                 ours.append(&mut theirs);
             }

@@ -6,8 +6,8 @@ use std::rc::Rc;
 
 use granit_parser::{Event, Parser, ScalarStyle, StrInput, Tag};
 
-use super::{Map, Node, Value, scalar};
-use crate::config::{Origin, Problem};
+use super::{Map, Node, Yaml, scalar};
+use crate::config::{Problem, SettingSource};
 
 const MAX_DEPTH: usize = 100;
 /// Aliases of aliases multiply, so the values they copy are counted.
@@ -27,7 +27,7 @@ pub fn parse(text: &str, file: &str) -> Result<Map, Problem> {
         ));
     }
     match root.value {
-        Value::Map(map) => Ok(map),
+        Yaml::Map(map) => Ok(map),
         other if !other.is_truthy() => Ok(Map::default()),
         other => {
             let what = format!("the file holds {} in place of settings", other.describe());
@@ -36,6 +36,7 @@ pub fn parse(text: &str, file: &str) -> Result<Map, Problem> {
     }
 }
 
+/// Reads the events of one file's parser, and keeps its anchors.
 struct Builder<'a> {
     parser: Parser<'a, StrInput<'a>>,
     file: Rc<str>,
@@ -60,8 +61,8 @@ impl Builder<'_> {
                 Event::Scalar { value, style, anchor_id, tag, .. } => {
                     (self.scalar(&value, style, tag.as_deref())?, anchor_id)
                 }
-                Event::SequenceStart { anchor_id, .. } => (Value::List(self.items(depth)?), anchor_id),
-                Event::MappingStart { anchor_id, .. } => (Value::Map(self.map(depth)?), anchor_id),
+                Event::SequenceStart { anchor_id, .. } => (Yaml::List(self.items(depth)?), anchor_id),
+                Event::MappingStart { anchor_id, .. } => (Yaml::Map(self.map(depth)?), anchor_id),
                 Event::Alias { anchor_id, .. } => (self.alias(anchor_id, depth)?, 0),
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,
                 _ => continue,
@@ -75,16 +76,16 @@ impl Builder<'_> {
         Ok(None)
     }
 
-    fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, Problem> {
+    fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Yaml, Problem> {
         let Some(tag) = tag else {
             return Ok(if matches!(style, ScalarStyle::Plain { .. }) {
                 scalar::resolve(text)
             } else {
-                Value::Text(text.into())
+                Yaml::Text(text.into())
             });
         };
         match tag.suffix_in_namespace("tag:yaml.org,2002:").as_deref() {
-            Some("str" | "python/unicode" | "timestamp" | "binary") => Ok(Value::Text(text.into())),
+            Some("str" | "python/unicode" | "timestamp" | "binary") => Ok(Yaml::Text(text.into())),
             Some("int" | "float" | "bool" | "null") => Ok(scalar::resolve(text)),
             _ => Err(self.problem(
                 self.line,
@@ -135,8 +136,8 @@ impl Builder<'_> {
     /// Gathers the entries that `<<` brings in.
     fn merge_key(&self, node: Node, merged: &mut Vec<(String, Node)>) -> Result<(), Problem> {
         match node.value {
-            Value::Map(map) => merged.extend(map.0),
-            Value::List(maps) => maps.into_iter().try_for_each(|map| self.merge_key(map, merged))?,
+            Yaml::Map(map) => merged.extend(map.0),
+            Yaml::List(maps) => maps.into_iter().try_for_each(|map| self.merge_key(map, merged))?,
             _ => {
                 return Err(self.problem(
                     node.line,
@@ -148,7 +149,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn alias(&mut self, anchor: usize, depth: usize) -> Result<Value, Problem> {
+    fn alias(&mut self, anchor: usize, depth: usize) -> Result<Yaml, Problem> {
         let Some(target) = self.anchors.get(&anchor) else {
             return Err(self.problem(
                 self.line,
@@ -181,19 +182,19 @@ impl Builder<'_> {
     }
 
     fn problem(&self, line: usize, what: impl Into<String>, cure: &str) -> Problem {
-        Problem::new(Origin::File { path: self.file.to_string(), line }, what, cure)
+        Problem::new(SettingSource::File { path: self.file.to_string(), line }, what, cure)
     }
 }
 
 /// How many values a tree holds, and how many levels lie below its root.
-fn measure(value: &Value) -> (usize, usize) {
+fn measure(value: &Yaml) -> (usize, usize) {
     let add = |(count, height): (usize, usize), child: &Node| {
         let below = measure(&child.value);
         (count + below.0, height.max(below.1 + 1))
     };
     match value {
-        Value::List(items) => items.iter().fold((1, 0), add),
-        Value::Map(map) => map.0.iter().map(|(_, node)| node).fold((1, 0), add),
+        Yaml::List(items) => items.iter().fold((1, 0), add),
+        Yaml::Map(map) => map.0.iter().map(|(_, node)| node).fold((1, 0), add),
         _ => (1, 0),
     }
 }

@@ -1,15 +1,15 @@
 //! The types of unquoted scalars: YAML 1.1, except that Salt reads `010` as ten and leaves dates as text.
 
-use super::Value;
+use super::Yaml;
 
-pub fn resolve(text: &str) -> Value {
+pub fn resolve(text: &str) -> Yaml {
     match text {
-        "" | "~" | "null" | "Null" | "NULL" => Value::Null,
-        "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => Value::Bool(true),
-        "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => Value::Bool(false),
-        _ => (integer(text).map(Value::Int))
-            .or_else(|| float(text).map(Value::Float))
-            .unwrap_or_else(|| Value::Text(text.into())),
+        "" | "~" | "null" | "Null" | "NULL" => Yaml::Null,
+        "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => Yaml::Bool(true),
+        "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => Yaml::Bool(false),
+        _ => (integer(text).map(Yaml::Int))
+            .or_else(|| float(text).map(Yaml::Float))
+            .unwrap_or_else(|| Yaml::Text(text.into())),
     }
 }
 

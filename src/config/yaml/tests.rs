@@ -1,6 +1,6 @@
 use super::*;
 
-fn value_of(text: &str) -> Value {
+fn value_of(text: &str) -> Yaml {
     parse(&format!("key: {text}\n"), "f").unwrap().get("key").unwrap().value.clone()
 }
 
@@ -13,24 +13,21 @@ fn scalars_get_salts_types() {
     let integers =
         [("010", 10), ("-010", -8), ("0x10", 16), ("0b11", 3), ("1_000", 1000), ("1:30", 90), ("0", 0)];
     for (text, number) in integers {
-        assert_eq!(value_of(text), Value::Int(number), "{text}");
+        assert_eq!(value_of(text), Yaml::Int(number), "{text}");
     }
     for (text, number) in [("1.", 1.0), (".5", 0.5), ("-1_0.25", -10.25), ("1.5e+2", 150.0), ("1:30.5", 90.5)]
     {
-        assert_eq!(value_of(text), Value::Float(number), "{text}");
+        assert_eq!(value_of(text), Yaml::Float(number), "{text}");
     }
     for text in ["y", "n", "09", "0o10", "1e3", "1.5e2", "2026-01-01", "10.0.0.1", "1:60", "_1", "tRue", "."]
     {
-        assert_eq!(value_of(text), Value::Text(text.into()));
+        assert_eq!(value_of(text), Yaml::Text(text.into()));
     }
     assert_eq!(
         [value_of("on"), value_of("NO"), value_of("")],
-        [Value::Bool(true), Value::Bool(false), Value::Null]
+        [Yaml::Bool(true), Yaml::Bool(false), Yaml::Null]
     );
-    assert_eq!(
-        [value_of("'on'"), value_of("!!str on")],
-        [Value::Text("on".into()), Value::Text("on".into())]
-    );
+    assert_eq!([value_of("'on'"), value_of("!!str on")], [Yaml::Text("on".into()), Yaml::Text("on".into())]);
 }
 
 #[test]
@@ -43,8 +40,8 @@ fn a_file_without_settings_is_an_empty_map() {
 #[test]
 fn own_keys_outrank_merged_ones() {
     let map = parse("base: &b {x: 1, y: 2}\n<<: *b\ny: 3\n", "f").unwrap();
-    assert_eq!(map.get("x").unwrap().value, Value::Int(1));
-    assert_eq!((&map.get("y").unwrap().value, map.get("y").unwrap().line), (&Value::Int(3), 3));
+    assert_eq!(map.get("x").unwrap().value, Yaml::Int(1));
+    assert_eq!((&map.get("y").unwrap().value, map.get("y").unwrap().line), (&Yaml::Int(3), 3));
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::daemon::alarm::Alarm;
 use crate::lower::job_cache::JobCache;
 use crate::process::disk;
 use crate::recovery::catch_up::{
-    Absence, Carried, CatchUp, Scan, Span, Traces, millis, published_by_others, system_time,
+    Absence, CatchUp, OtherDaemon, Scan, Span, Traces, millis, published_by_others, system_time,
 };
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
@@ -86,7 +86,7 @@ impl Recovery {
             },
         )
         .await?;
-        let Some(Carried { span, unproved }) = traces.carried(absence) else { return Ok(None) };
+        let Some(OtherDaemon { span, unproved }) = traces.carried(absence) else { return Ok(None) };
         self.hub.was_replaced.set(true);
         tracing::warn!(
             "salt-syndic or another relay has run here since this one: returns {span} are not sent again"

@@ -10,9 +10,9 @@ use super::{Recovery, clock};
 use crate::config::Settings;
 use crate::daemon::alarm::Alarm;
 use crate::daemon::off_thread;
-use crate::recovery::catch_up::{CatchUp, Checkpoint, time_text};
+use crate::recovery::catch_up::{BookmarkFrame, CatchUp, time_text};
 use crate::recovery::spool::RecordId;
-use crate::recovery::state::{Contents, Journal};
+use crate::recovery::state::{Journal, JournalContents};
 use crate::upper::Pins;
 
 /// What was delivered in this time before a crash, and in that of one write, is sent again. Nothing is written
@@ -27,7 +27,7 @@ pub fn restore(catch_up: &mut CatchUp, journal: Option<&Journal>, old: &OldMarks
     let (now, read) = (clock(), journal.map(Journal::read).transpose());
     let frames = read.as_ref().ok().and_then(Option::as_ref).map_or(&[][..], |contents| &contents.frames);
     let saved_at = catch_up.restore(frames, now);
-    if catch_up.restore_spooled(&old.marks, &old.ledger, saved_at, now) || saved_at.is_some() {
+    if catch_up.restore_spooled(&old.marks, &old.finished, saved_at, now) || saved_at.is_some() {
         if let Some(owed) = catch_up.owed() {
             tracing::info!("Going on from the bookmark: returns {owed} may have been missed");
         }
@@ -36,7 +36,7 @@ pub fn restore(catch_up: &mut CatchUp, journal: Option<&Journal>, old: &OldMarks
     let file = journal.map(|journal| format!(" {}", journal.path().display())).unwrap_or_default();
     let fault = match read {
         Err(error) => format!("The bookmark{file} cannot be read: {error}"),
-        Ok(Some(Contents { is_damaged: true, .. })) => format!("The bookmark{file} is damaged"),
+        Ok(Some(JournalContents { is_damaged: true, .. })) => format!("The bookmark{file} is damaged"),
         Ok(_) => format!("There is no bookmark{file}"),
     };
     let message = format!(
@@ -64,8 +64,8 @@ impl Recovery {
         loop {
             let (is_last, mut pause) = (self.closing.is_cancelled(), WRITE_INTERVAL);
             let wants_whole = journal.needs_replacing(MOST_APPENDED_BYTES);
-            let checkpoint = self.catch_up.borrow_mut().checkpoint(wants_whole, clock());
-            if let Some(Checkpoint { frame, is_whole }) = checkpoint {
+            let take_bookmark_frame = self.catch_up.borrow_mut().take_bookmark_frame(wants_whole, clock());
+            if let Some(BookmarkFrame { frame, is_whole }) = take_bookmark_frame {
                 let result;
                 (result, journal) = off_thread(move || {
                     (if is_whole { journal.replace(&frame) } else { journal.append(&frame, true) }, journal)

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::Hub;
 use super::alarm::Alarm;
 use crate::config::Settings;
-use crate::lower::job_cache::{JobCache, Unreadable};
+use crate::lower::job_cache::{CacheUnusable, JobCache};
 use crate::recovery::catch_up::{CatchUp, Clock, Span, millis};
 use crate::recovery::state::Journal;
 use crate::relay::{Notice, Relay};
@@ -34,7 +34,7 @@ pub struct Recovery {
     hub: Rc<Hub>,
     catch_up: RefCell<CatchUp>,
     /// Why nothing can be rebuilt, if that is so.
-    no_cache: Option<Unreadable>,
+    no_cache: Option<CacheUnusable>,
     /// Then, the time that is lost and that the log has yet to name.
     unreported: RefCell<(Option<Span>, Alarm)>,
     /// Both need `spool_dir`.
@@ -127,7 +127,7 @@ impl Recovery {
         relay.spool = self.spool.as_ref().map(|(spooler, warden)| spooler.status(warden.refused()));
     }
 
-    fn report_loss(&self, lost: Option<Span>, why: &Unreadable, now: Now) {
+    fn report_loss(&self, lost: Option<Span>, why: &CacheUnusable, now: Now) {
         let (unreported, alarm) = &mut *self.unreported.borrow_mut();
         *unreported = [*unreported, lost].into_iter().flatten().reduce(Span::hull);
         if let Some(lost) = unreported.take_if(|_| self.closing.is_cancelled() || alarm.rings(now.mono)) {

@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::{Recovery, clock};
 use crate::lower::job_cache::JobCache;
 use crate::process::disk;
-use crate::recovery::catch_up::{Pass, Rebuilder, Scan, Stored, Verdict};
+use crate::recovery::catch_up::{Pass, PassEnd, Rebuilder, Scan, StoredReturn};
 use crate::relay::Source;
 
 const IDLE_POLL: Duration = Duration::from_millis(250);
@@ -65,9 +65,9 @@ impl Runner {
             }
             let verdict = catch_up.borrow_mut().finish(pass, failed.count == 0, clock());
             let (span, next) = match verdict {
-                Verdict::Done => continue,
-                Verdict::Retry(span, seconds) => (span, format!("Trying again in {seconds} s")),
-                Verdict::GivenUp(span) => (span, "Giving up; `syndic-relay replay` can send them".into()),
+                PassEnd::Done => continue,
+                PassEnd::Retry(span, seconds) => (span, format!("Trying again in {seconds} s")),
+                PassEnd::GivenUp(span) => (span, "Giving up; `syndic-relay replay` can send them".into()),
             };
             let Faults { count, first: Some(error) } = failed else { continue };
             tracing::error!(
@@ -116,7 +116,7 @@ impl Runner {
     }
 
     /// Says whether the return was still owed once there was room and it was not parked.
-    async fn feed(&self, pass: &mut Pass, stored: &Stored, body: &[u8]) -> bool {
+    async fn feed(&self, pass: &mut Pass, stored: &StoredReturn, body: &[u8]) -> bool {
         loop {
             let verdict = self.recovery.hub.tell(|relay, now| {
                 // The bus reader or another pass may just have taken it.
@@ -138,11 +138,11 @@ impl Runner {
         }
     }
 
-    fn is_parked(&self, stored: &Stored) -> bool {
+    fn is_parked(&self, stored: &StoredReturn) -> bool {
         self.recovery.catch_up.borrow().is_parked(stored)
     }
 
-    fn is_owed(&self, pass: &mut Pass, stored: &Stored) -> bool {
+    fn is_owed(&self, pass: &mut Pass, stored: &StoredReturn) -> bool {
         self.recovery.catch_up.borrow_mut().is_owed(pass, stored, clock())
     }
 

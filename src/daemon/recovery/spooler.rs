@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::daemon::alarm::Alarm;
 use crate::daemon::{Hub, off_thread};
-use crate::recovery::spool::{Group, Lane, Log, OpenError, RecordId, Spool};
+use crate::recovery::spool::{OpenError, RecordId, Section, Spool, SpoolFiles, SpoolWrite};
 use crate::status::SpoolStatus;
 
 /// A crash loses what happened in this time. A longer one spares more items the disk.
@@ -35,7 +35,7 @@ pub struct Spooler {
 #[derive(Default)]
 pub struct OldMarks {
     pub marks: Vec<Vec<u8>>,
-    pub ledger: Vec<Vec<u8>>,
+    pub finished: Vec<Vec<u8>>,
     pub records: Vec<RecordId>,
 }
 
@@ -46,11 +46,11 @@ impl Spooler {
         uppers: &[String],
         hub: &Hub,
         old: &mut OldMarks,
-    ) -> Result<(Rc<Self>, Log), OpenError> {
+    ) -> Result<(Rc<Self>, SpoolFiles), OpenError> {
         let mut spool = Spool::new(uppers.iter().cloned());
         let (mut restored, mut strays) = (0, BTreeMap::<String, u64>::new());
-        let log = Log::open(dir, max_bytes, |record, entry| match entry.lane {
-            Lane::Queue(name) => {
+        let log = SpoolFiles::open(dir, max_bytes, |record, entry| match entry.section {
+            Section::Queue(name) => {
                 let Some(upper) = uppers.iter().position(|upper| upper == name) else {
                     return *strays.entry(name.into()).or_default() += 1;
                 };
@@ -62,8 +62,8 @@ impl Spooler {
                     None => spool.discard(record),
                 }
             }
-            Lane::Ledger | Lane::Mark => {
-                if entry.lane == Lane::Mark { &mut old.marks } else { &mut old.ledger }
+            Section::Finished | Section::Mark => {
+                if entry.section == Section::Mark { &mut old.marks } else { &mut old.finished }
                     .push(entry.payload.into());
                 old.records.push(record);
             }
@@ -93,10 +93,10 @@ impl Spooler {
     }
 
     /// After `closing`, it ends as soon as all is written or the disk fails.
-    pub async fn run(self: Rc<Self>, mut log: Log, closing: CancellationToken) {
+    pub async fn run(self: Rc<Self>, mut log: SpoolFiles, closing: CancellationToken) {
         loop {
             let (is_closing, mut pause) = (closing.is_cancelled(), WRITE_INTERVAL);
-            let group = self.spool.borrow_mut().take_group();
+            let group = self.spool.borrow_mut().take_write();
             match group {
                 Some(group) => {
                     let (is_full, is_written);
@@ -116,7 +116,7 @@ impl Spooler {
         }
     }
 
-    async fn write(&self, group: Group, mut log: Log) -> (Log, bool) {
+    async fn write(&self, group: SpoolWrite, mut log: SpoolFiles) -> (SpoolFiles, bool) {
         let mut writing = pin!(off_thread(move || (group.write(&mut log), log)));
         let (written, log) = loop {
             match timeout(SLOW_WRITE, &mut writing).await {

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::contract::Violation;
 use crate::daemon::alarm::Alarm;
 use crate::daemon::off_thread;
-use crate::recovery::quarantine::{Held, Quarantine};
+use crate::recovery::quarantine::{Quarantine, QuarantinedReturn};
 use crate::salt::event::Event;
 use crate::salt::time::Now;
 
@@ -22,7 +22,7 @@ const OVERHEAD: usize = 256;
 
 pub struct Warden {
     quarantine: Quarantine,
-    waiting: RefCell<Vec<Held>>,
+    waiting: RefCell<Vec<QuarantinedReturn>>,
     waiting_bytes: Cell<usize>,
     arrived: Notify,
     refused: Cell<u64>,
@@ -53,7 +53,7 @@ impl Warden {
         self.waiting_bytes.update(|bytes| bytes + event.len() + OVERHEAD);
         let time = now.wall.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
         let violations = violations.iter().map(Violation::to_string).collect();
-        self.waiting.borrow_mut().push(Held { time, violations, event });
+        self.waiting.borrow_mut().push(QuarantinedReturn { time, violations, event });
         self.arrived.notify_one();
     }
 

@@ -10,6 +10,7 @@ use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{Mode, fstatat};
 
+/// An open folder. Names are looked up in it one at a time, so that none can lead out of it.
 pub(super) struct Folder(File);
 
 impl Folder {
@@ -60,6 +61,7 @@ impl Folder {
     }
 }
 
+/// The names in a [`Folder`].
 pub(super) struct Names(nix::dir::OwningIter);
 
 impl Iterator for Names {

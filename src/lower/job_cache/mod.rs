@@ -29,16 +29,17 @@ use folder::Folder;
 pub const MAX_FILE_BYTES: u64 = 64 << 20;
 const MAX_NAME_BYTES: u64 = 512;
 
+/// Where the job cache lies and how its folders are named. It holds nothing open, and is cheap to copy.
 #[derive(Debug, Clone)]
 pub struct JobCache {
     cachedir: PathBuf,
     hash_type: HashType,
-    no_returns: Option<Unreadable>,
+    no_returns: Option<CacheUnusable>,
 }
 
 /// Why the job cache cannot give what is asked of it.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Unreadable {
+pub enum CacheUnusable {
     #[error("the lower master has `master_job_cache: {0}`, and only `local_cache` can be read")]
     OtherReturner(String),
     #[error("the lower master has `ext_job_cache: {0}`, so it keeps no returns in its local job cache")]
@@ -49,7 +50,7 @@ pub enum Unreadable {
 
 /// What the lower master knows of a job.
 #[derive(Clone, PartialEq, Eq)]
-pub struct JobRecord {
+pub struct StoredJob {
     /// The packed map in `.load.p`, credentials included. For a job that was never published it is the first
     /// return, which a minion wrote.
     pub load: Vec<u8>,
@@ -59,30 +60,30 @@ pub struct JobRecord {
 
 impl JobCache {
     /// Succeeds if the cache holds the records of jobs. For their returns, see [`Self::holds_returns`].
-    pub fn open(lower: &LowerSettings) -> Result<Self, Unreadable> {
+    pub fn open(lower: &LowerSettings) -> Result<Self, CacheUnusable> {
         if lower.master_job_cache != "local_cache" {
-            return Err(Unreadable::OtherReturner(lower.master_job_cache.clone()));
+            return Err(CacheUnusable::OtherReturner(lower.master_job_cache.clone()));
         }
-        let external = lower.ext_job_cache.clone().map(Unreadable::External);
-        let no_returns = external.or((!lower.job_cache).then_some(Unreadable::Disabled));
+        let external = lower.ext_job_cache.clone().map(CacheUnusable::External);
+        let no_returns = external.or((!lower.job_cache).then_some(CacheUnusable::Disabled));
         Ok(Self { cachedir: lower.cachedir.clone(), hash_type: lower.hash_type, no_returns })
     }
 
     /// Succeeds if the cache holds returns as well.
-    pub fn open_for_returns(lower: &LowerSettings) -> Result<Self, Unreadable> {
+    pub fn open_for_returns(lower: &LowerSettings) -> Result<Self, CacheUnusable> {
         let cache = Self::open(lower)?;
         cache.holds_returns().map(|()| cache)
     }
 
-    pub fn holds_returns(&self) -> Result<(), Unreadable> {
+    pub fn holds_returns(&self) -> Result<(), CacheUnusable> {
         self.no_returns.clone().map_or(Ok(()), Err)
     }
 
-    pub fn load(&self, jid: &Jid) -> io::Result<Option<JobRecord>> {
+    pub fn load(&self, jid: &Jid) -> io::Result<Option<StoredJob>> {
         let Some(job) = self.job(jid)? else { return Ok(None) };
         let Some(load) = job.load()? else { return Ok(None) };
         let minions = job.expected(Value::parse(&load).is_ok_and(is_own_publication))?;
-        Ok(Some(JobRecord { load, minions }))
+        Ok(Some(StoredJob { load, minions }))
     }
 
     /// The content of `return.p`, unchecked. The master writes it just after it fires the event.
@@ -99,15 +100,18 @@ impl JobCache {
         relays
     }
 
-    pub fn job(&self, jid: &Jid) -> io::Result<Option<Job>> {
+    pub fn job(&self, jid: &Jid) -> io::Result<Option<JobFolder>> {
         let hash = self.hash(jid)?;
         let Some(jobs) = self.jobs()? else { return Ok(None) };
         let Some(group) = jobs.folder(&hash[..2])? else { return Ok(None) };
-        Ok(group.folder(&hash[2..])?.map(|folder| Job { jid: jid.clone(), folder }))
+        Ok(group.folder(&hash[2..])?.map(|folder| JobFolder { jid: jid.clone(), folder }))
     }
 
     /// The jobs that were published or answered at `since` or later, in no order. It holds one at a time.
-    pub fn jobs_since(&self, since: SystemTime) -> io::Result<impl Iterator<Item = io::Result<Job>> + use<>> {
+    pub fn jobs_since(
+        &self,
+        since: SystemTime,
+    ) -> io::Result<impl Iterator<Item = io::Result<JobFolder>> + use<>> {
         let Some(jobs) = self.jobs()? else {
             let message = format!("{} does not exist", self.cachedir.join("jobs").display());
             return Err(io::Error::new(io::ErrorKind::NotFound, message));
@@ -127,7 +131,13 @@ impl JobCache {
         }))
     }
 
-    fn job_at(&self, group: &Folder, prefix: &str, name: &str, since: SystemTime) -> io::Result<Option<Job>> {
+    fn job_at(
+        &self,
+        group: &Folder,
+        prefix: &str,
+        name: &str,
+        since: SystemTime,
+    ) -> io::Result<Option<JobFolder>> {
         if group.modified(name)?.is_none_or(|modified| modified < since) {
             return Ok(None);
         }
@@ -142,7 +152,7 @@ impl JobCache {
             None => (folder.read(".load.p", MAX_FILE_BYTES)?)
                 .and_then(|load| fits(Value::parse(&load).ok()?.get("jid")?.as_bytes()?)),
         };
-        Ok(jid.map(|jid| Job { jid, folder }))
+        Ok(jid.map(|jid| JobFolder { jid, folder }))
     }
 
     fn jobs(&self) -> io::Result<Option<Folder>> {
@@ -157,12 +167,12 @@ impl JobCache {
 }
 
 /// One job's open folder.
-pub struct Job {
+pub struct JobFolder {
     pub jid: Jid,
     folder: Folder,
 }
 
-impl Job {
+impl JobFolder {
     /// The packed map in `.load.p`. Older masters write it in place, so half a file counts as none.
     pub fn load(&self) -> io::Result<Option<Vec<u8>>> {
         let is_map = |load: &Vec<u8>| Fields::scan(load).is_ok();

@@ -87,13 +87,13 @@ fn each_kind_of_cache_that_cannot_be_read_is_named() {
     let usual = || LowerSettings::under("/nowhere".as_ref());
     let verdict = |lower| JobCache::open(&lower).map(|cache| cache.holds_returns());
     assert_eq!(verdict(usual()), Ok(Ok(())));
-    assert_eq!(verdict(LowerSettings { job_cache: false, ..usual() }), Ok(Err(Unreadable::Disabled)));
+    assert_eq!(verdict(LowerSettings { job_cache: false, ..usual() }), Ok(Err(CacheUnusable::Disabled)));
     assert_eq!(
         verdict(LowerSettings { ext_job_cache: Some("redis".into()), ..usual() }),
-        Ok(Err(Unreadable::External("redis".into())))
+        Ok(Err(CacheUnusable::External("redis".into())))
     );
     assert_eq!(
         verdict(LowerSettings { master_job_cache: "mysql".into(), ..usual() }),
-        Err(Unreadable::OtherReturner("mysql".into()))
+        Err(CacheUnusable::OtherReturner("mysql".into()))
     );
 }

@@ -11,11 +11,12 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tracing::level_filters::LevelFilter;
-use tracing::{Event, Metadata, Subscriber, span};
+use tracing::{Event, Subscriber};
+use tracing_subscriber::layer::{self, Layer, SubscriberExt};
 
 use crate::config::{LogFormat, LogLevel, ProcessSettings};
 use outlet::Outlet;
-use record::{Layout, Record};
+use record::{Layout, LogLine};
 use sink::{LogFile, Sink, SyslogSink};
 
 /// How long an exit waits for a destination that takes nothing.
@@ -53,10 +54,12 @@ pub fn flush() {
 fn install(outlets: Vec<(LogLevel, Outlet)>) {
     let least = outlets.iter().map(|(level, _)| *level).min().unwrap_or(LogLevel::Quiet);
     let _ = OUTLETS.set(outlets);
-    let _ = tracing::subscriber::set_global_default(Logger(filter(least)));
+    let _ = tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(filter(least)).with(ToOutlets),
+    );
     let default_hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        log(Record::new(LogLevel::Critical, module_path!(), line!(), panic.to_string()));
+        log(LogLine::new(LogLevel::Critical, module_path!(), line!(), panic.to_string()));
         flush();
         default_hook(panic);
     }));
@@ -66,7 +69,7 @@ fn outlets() -> &'static [(LogLevel, Outlet)] {
     OUTLETS.get().map_or(&[], Vec::as_slice)
 }
 
-fn log(record: Record) {
+fn log(record: LogLine) {
     let record = Arc::new(record);
     for (_, outlet) in outlets().iter().filter(|(least, _)| record.level >= *least) {
         outlet.push(record.clone());
@@ -84,31 +87,11 @@ fn filter(least: LogLevel) -> LevelFilter {
     }
 }
 
-/// Takes events from the `tracing` macros. The relay has no spans.
-struct Logger(LevelFilter);
+/// Hands each event of the `tracing` macros to the destinations.
+struct ToOutlets;
 
-impl Subscriber for Logger {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && *metadata.level() <= self.0
+impl<S: Subscriber> Layer<S> for ToOutlets {
+    fn on_event(&self, event: &Event<'_>, _: layer::Context<'_, S>) {
+        log(LogLine::of(event));
     }
-
-    fn max_level_hint(&self) -> Option<LevelFilter> {
-        Some(self.0)
-    }
-
-    fn event(&self, event: &Event<'_>) {
-        log(Record::of(event));
-    }
-
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
-    }
-
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
-
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-
-    fn enter(&self, _: &span::Id) {}
-
-    fn exit(&self, _: &span::Id) {}
 }

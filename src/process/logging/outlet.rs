@@ -4,23 +4,27 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::{Layout, Record, Sink};
+use super::{Layout, LogLine, Sink};
 use crate::config::LogLevel;
 
 const MAX_QUEUED_BYTES: usize = 1 << 20;
 
-pub struct Outlet(Arc<Shared>);
+/// Takes lines for one destination without ever waiting for it. Lines that find no room are counted, and the
+/// count is logged there once it takes lines again.
+pub struct Outlet(Arc<OutletState>);
 
+/// What the logging side and the writing thread share.
 #[derive(Default)]
-struct Shared {
-    queue: Mutex<Queue>,
+struct OutletState {
+    queue: Mutex<PendingLines>,
     changed: Condvar,
 }
 
+/// The lines that wait for a destination.
 #[derive(Default)]
-struct Queue {
+struct PendingLines {
     /// The first stays here while it is being written.
-    records: VecDeque<Arc<Record>>,
+    records: VecDeque<Arc<LogLine>>,
     bytes: usize,
     /// Lines lost since the destination was last told.
     lost: u64,
@@ -28,7 +32,7 @@ struct Queue {
 
 impl Outlet {
     pub fn start(sink: impl Sink, layout: Layout) -> Self {
-        let shared = Arc::new(Shared::default());
+        let shared = Arc::new(OutletState::default());
         let writer = shared.clone();
         // Without its thread the queue fills and drops, like that of any stalled destination.
         let _ =
@@ -36,7 +40,7 @@ impl Outlet {
         Self(shared)
     }
 
-    pub fn push(&self, record: Arc<Record>) {
+    pub fn push(&self, record: Arc<LogLine>) {
         let mut queue = self.0.lock();
         if queue.bytes + cost(&record) > MAX_QUEUED_BYTES {
             queue.lost += 1;
@@ -52,8 +56,8 @@ impl Outlet {
     }
 }
 
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Queue> {
+impl OutletState {
+    fn lock(&self) -> MutexGuard<'_, PendingLines> {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -65,7 +69,7 @@ impl Shared {
             let record = waited.unwrap_or_else(PoisonError::into_inner).records[0].clone();
             let written = sink.write(record.level, &record.render(layout));
             if let (Err(error), false) = (&written, failing) {
-                super::log(Record::new(
+                super::log(LogLine::new(
                     LogLevel::Error,
                     module_path!(),
                     line!(),
@@ -80,7 +84,7 @@ impl Shared {
             queue.lost += u64::from(failing);
             if queue.records.is_empty() && queue.lost > 0 && !failing {
                 let message = format!("{} log lines were lost here", std::mem::take(&mut queue.lost));
-                let notice = Arc::new(Record::new(LogLevel::Warning, module_path!(), line!(), message));
+                let notice = Arc::new(LogLine::new(LogLevel::Warning, module_path!(), line!(), message));
                 queue.bytes += cost(&notice);
                 queue.records.push_back(notice);
             }
@@ -89,8 +93,8 @@ impl Shared {
     }
 }
 
-fn cost(record: &Record) -> usize {
-    size_of::<Record>() + record.message.capacity()
+fn cost(record: &LogLine) -> usize {
+    size_of::<LogLine>() + record.message.capacity()
 }
 
 #[cfg(test)]
@@ -110,7 +114,7 @@ mod tests {
         let (sender, lines) = sync_channel(0);
         let outlet = Outlet::start(sender, Layout::Console);
         for _ in 0..5000 {
-            outlet.push(Arc::new(Record::new(LogLevel::Info, "test", 1, "x".repeat(1000))));
+            outlet.push(Arc::new(LogLine::new(LogLevel::Info, "test", 1, "x".repeat(1000))));
         }
         let (kept, notice) = lines.iter().enumerate().find(|(_, line)| !line.contains("xxx")).unwrap();
         assert!((500..=MAX_QUEUED_BYTES / 1000).contains(&kept), "{kept}");

@@ -15,7 +15,8 @@ use crate::process::escape::is_unsafe;
 /// A longer message is cut, so that one huge tag or id cannot fill a queue.
 const MAX_MESSAGE_BYTES: usize = 8192;
 
-pub struct Record {
+/// A message with its level, time and place in the code. Each destination lays it out on its own thread.
+pub struct LogLine {
     pub level: LogLevel,
     pub message: String,
     time: Timestamp,
@@ -23,6 +24,7 @@ pub struct Record {
     line: u32,
 }
 
+/// How a line is written.
 #[derive(Clone, Copy)]
 pub enum Layout {
     /// Salt's default `log_fmt_console`.
@@ -32,7 +34,7 @@ pub enum Layout {
     Json,
 }
 
-impl Record {
+impl LogLine {
     pub fn new(level: LogLevel, module: &'static str, line: u32, mut message: String) -> Self {
         if message.len() > MAX_MESSAGE_BYTES {
             message = format!("{}[cut]", &message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)]);
@@ -93,8 +95,8 @@ mod tests {
 
     const FORGED: &str = "web\n[ERROR   ] \u{1b}[2J\u{9b}\u{202e}";
 
-    fn record(message: &str) -> Record {
-        Record::new(LogLevel::Warning, "relay::bus", 7, message.into())
+    fn record(message: &str) -> LogLine {
+        LogLine::new(LogLevel::Warning, "relay::bus", 7, message.into())
     }
 
     #[test]

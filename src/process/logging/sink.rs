@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use crate::config::{LogLevel, Syslog, SyslogAddress};
 
+/// A destination of the log.
 pub trait Sink: Send + 'static {
     /// Runs once, before any line. A failure will show again at the first line.
     fn prepare(&mut self) {}
@@ -64,6 +65,7 @@ impl Sink for LogFile {
     }
 }
 
+/// A syslog daemon, which is connected to again whenever a line cannot be sent.
 pub struct SyslogSink {
     syslog: Syslog,
     /// A connected socket of any kind.

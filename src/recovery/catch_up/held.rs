@@ -13,14 +13,14 @@ use super::span::Span;
 const STEP: u64 = 10_000;
 
 #[derive(Default)]
-pub(super) struct Held {
+pub(super) struct HeldReturns {
     /// How many copies there are of each key.
     keys: HashMap<u64, u32>,
     /// How many are held for each upper master and step of time. One that is yet to be routed is for none.
     times: BTreeMap<(Option<usize>, u64), u32>,
 }
 
-impl Held {
+impl HeldReturns {
     pub fn add(&mut self, key: u64, upper: Option<usize>, fired: u64) {
         *self.keys.entry(key).or_default() += 1;
         *self.times.entry((upper, fired / STEP)).or_default() += 1;

@@ -9,12 +9,12 @@
 //! finds the 300 and those that came while it was down, and none of them is in the ledger.
 
 mod bookmark;
-mod debt;
+mod finished;
 mod held;
-mod ledger;
 mod other_daemon;
 mod rebuild;
 mod scan;
+mod search;
 mod span;
 mod spool_mark;
 #[cfg(test)]
@@ -22,14 +22,14 @@ mod tests;
 
 use std::time::SystemTime;
 
-pub use bookmark::Checkpoint;
-use debt::Debt;
-pub use debt::{Pass, Verdict};
-use held::Held;
-use ledger::Ledger;
-pub use other_daemon::{Carried, Traces, published_by_others};
+pub use bookmark::BookmarkFrame;
+use finished::FinishedReturns;
+use held::HeldReturns;
+pub use other_daemon::{OtherDaemon, Traces, published_by_others};
 pub use rebuild::Rebuilder;
-pub use scan::{Scan, Stored};
+pub use scan::{Scan, StoredReturn};
+use search::Search;
+pub use search::{Pass, PassEnd};
 use serde::{Deserialize, Serialize};
 use span::Spans;
 pub use span::{Span, millis, system_time, time_text};
@@ -59,11 +59,11 @@ const LONGEST_LAG: u64 = 600 * SECOND;
 const PARKED: u64 = 1;
 
 pub struct CatchUp {
-    uppers: Vec<Upper>,
+    uppers: Vec<UpperSearch>,
     /// Whether each upper master gets a copy of each return, so that each has keys of its own in the ledger.
     copies_to_all: bool,
-    ledger: Ledger,
-    held: Held,
+    finished: FinishedReturns,
+    held: HeldReturns,
     /// The stamp of the last return from the bus, and the uptime at which it was read.
     last_read: Clock,
     /// How old that return was by then.
@@ -76,11 +76,11 @@ pub struct CatchUp {
     next_prune: u64,
 }
 
-struct Upper {
+struct UpperSearch {
     name: String,
     /// Sets its keys apart. The name gives it, as the order of the masters may change.
     salt: u64,
-    debt: Option<Debt>,
+    search: Option<Search>,
     /// The times that a pass is searching.
     searching: Option<Spans>,
 }
@@ -138,13 +138,17 @@ impl ReturnId {
 impl CatchUp {
     /// Starts with no bookmark: what is stored by now was for the daemon before this one.
     pub fn new(uppers: impl IntoIterator<Item = String>, copies_to_all: bool, now: Clock) -> Self {
-        let upper =
-            |name: String| Upper { salt: xxh3_64(name.as_bytes()) & !1, name, debt: None, searching: None };
+        let upper = |name: String| UpperSearch {
+            salt: xxh3_64(name.as_bytes()) & !1,
+            name,
+            search: None,
+            searching: None,
+        };
         Self {
             uppers: uppers.into_iter().map(upper).collect(),
             copies_to_all,
-            ledger: Ledger::new(now.wall.saturating_sub(HORIZON)),
-            held: Held::default(),
+            finished: FinishedReturns::new(now.wall.saturating_sub(HORIZON)),
+            held: HeldReturns::default(),
             last_read: now,
             lag: 0,
             in_gap: false,
@@ -178,7 +182,7 @@ impl CatchUp {
     fn owe(&mut self, only: Option<usize>, span: Span, now: Clock) {
         let uppers = self.uppers.iter_mut().enumerate();
         for (_, upper) in uppers.filter(|(index, _)| only.is_none_or(|only| only == *index)) {
-            Debt::grow(&mut upper.debt, [span], now);
+            Search::grow(&mut upper.search, [span], now);
         }
         self.changed = true;
     }
@@ -205,8 +209,8 @@ impl CatchUp {
     }
 
     fn finish_return(&mut self, key: u64, fired: u64, now: Clock) {
-        self.ledger.add(key, fired);
-        if self.ledger.is_full() || now.uptime >= self.next_prune {
+        self.finished.add(key, fired);
+        if self.finished.is_full() || now.uptime >= self.next_prune {
             self.prune(now);
         }
     }
@@ -220,23 +224,23 @@ impl CatchUp {
         for Span { from, until } in owed.chain([Span { from: read.saturating_sub(LOOK_BACK), until: read }]) {
             needed.add(Span { from: from.saturating_sub(WRITE_DELAY), until: until + SECOND });
         }
-        self.ledger.prune(read.saturating_sub(HORIZON), &needed);
+        self.finished.prune(read.saturating_sub(HORIZON), &needed);
         self.next_prune = now.uptime + PRUNE_INTERVAL;
     }
 
     /// The times that a later run would have to search for this master, apart from the gap.
     fn owed_if_stopped(&self, upper: usize) -> Spans {
-        let Upper { debt, searching, .. } = &self.uppers[upper];
+        let UpperSearch { search, searching, .. } = &self.uppers[upper];
         let mut spans = searching.clone().unwrap_or_default();
-        spans.extend(debt.iter().flat_map(|debt| debt.spans.iter()));
+        spans.extend(search.iter().flat_map(|search| search.spans.iter()));
         spans.extend(self.held.times(upper).map(stored_within));
         spans
     }
 
     /// How many stretches of time are still to be searched, for the master that has the most.
     pub fn open_spans(&self) -> usize {
-        let count = |upper: &Upper| {
-            let all = upper.debt.iter().map(|debt| &debt.spans).chain(&upper.searching);
+        let count = |upper: &UpperSearch| {
+            let all = upper.search.iter().map(|search| &search.spans).chain(&upper.searching);
             all.map(|spans| spans.iter().len().max(1)).sum()
         };
         self.uppers.iter().map(count).max().unwrap_or(0)
@@ -244,13 +248,13 @@ impl CatchUp {
 
     /// The least span that holds all that is owed.
     pub fn owed(&self) -> Option<Span> {
-        self.uppers.iter().filter_map(|upper| upper.debt.as_ref()?.spans.hull()).reduce(Span::hull)
+        self.uppers.iter().filter_map(|upper| upper.search.as_ref()?.spans.hull()).reduce(Span::hull)
     }
 
     /// Gives up all that is owed, for want of a job cache.
     pub fn abandon(&mut self) -> Option<Span> {
         let owed = self.owed();
-        self.uppers.iter_mut().for_each(|upper| upper.debt = None);
+        self.uppers.iter_mut().for_each(|upper| upper.search = None);
         self.changed |= owed.is_some() || !std::mem::take(&mut self.absences).is_empty();
         owed
     }
@@ -266,7 +270,7 @@ impl CatchUp {
     }
 
     /// Takes a stored return for finished: another daemon carried it, or it can never be rebuilt.
-    pub fn pass_over(&mut self, stored: &Stored, now: Clock) {
+    pub fn pass_over(&mut self, stored: &StoredReturn, now: Clock) {
         self.on_step(stored.id(), Step::Withheld, now);
     }
 
@@ -275,51 +279,51 @@ impl CatchUp {
         self.absences.remove(0);
         self.changed = true;
         let Some(carried) = carried else { return };
-        for debt in self.uppers.iter_mut().filter_map(|upper| upper.debt.as_mut()) {
-            debt.spans.remove(carried);
+        for search in self.uppers.iter_mut().filter_map(|upper| upper.search.as_mut()) {
+            search.spans.remove(carried);
         }
         let recent = Self::recent_part(carried);
         if recent != carried {
-            self.ledger.complete_from = self.ledger.complete_from.max(recent.from);
+            self.finished.complete_from = self.finished.complete_from.max(recent.from);
         }
     }
 
     /// Starts a pass that is due for that upper master. Each has one at a time.
     pub fn begin(&mut self, index: usize, now: Clock) -> Option<Pass> {
         let upper = &mut self.uppers[index];
-        let debt = upper.debt.take_if(|debt| debt.due <= now.uptime && self.absences.is_empty())?;
-        let pass = debt.begin(index, self.ledger.complete_from, now);
-        upper.searching = Some(debt.spans);
+        let search = upper.search.take_if(|search| search.due <= now.uptime && self.absences.is_empty())?;
+        let pass = search.begin(index, self.finished.complete_from, now);
+        upper.searching = Some(search.spans);
         Some(pass)
     }
 
     /// Whether the return waits for its route, so that nothing can be said of it yet. It may have been rebuilt for
     /// another master, and turn out to be owed to this one after all.
-    pub fn is_parked(&self, stored: &Stored) -> bool {
+    pub fn is_parked(&self, stored: &StoredReturn) -> bool {
         self.held.contains(stored.id().key | PARKED)
     }
 
-    pub fn is_owed(&mut self, pass: &mut Pass, stored: &Stored, now: Clock) -> bool {
+    pub fn is_owed(&mut self, pass: &mut Pass, stored: &StoredReturn, now: Clock) -> bool {
         let ReturnId { key, fired: at } = stored.id();
         let keys = [key, key ^ self.uppers[pass.upper].salt];
         let lag = if now.uptime < self.last_read.uptime + BUSY { self.lag } else { 0 };
-        pass.covers(at, self.ledger.complete_from)
+        pass.covers(at, self.finished.complete_from)
             && !self.is_parked(stored)
-            && !keys.into_iter().any(|key| self.held.contains(key) || self.ledger.contains(key))
+            && !keys.into_iter().any(|key| self.held.contains(key) || self.finished.contains(key))
             && pass.is_overdue(at, lag, now)
     }
 
-    pub fn finish(&mut self, pass: Pass, read_all: bool, now: Clock) -> Verdict {
+    pub fn finish(&mut self, pass: Pass, read_all: bool, now: Clock) -> PassEnd {
         let upper = &mut self.uppers[pass.upper];
         let (left, verdict) = pass.finish(read_all, now);
-        match (left, &mut upper.debt) {
+        match (left, &mut upper.search) {
             (Some(left), Some(newer)) => newer.spans.extend(left.spans.iter()),
             (left, none @ None) => *none = left,
             (None, Some(_)) => {}
         }
         (upper.searching, self.changed) = (None, true);
         if self.open_spans() == 0 {
-            self.ledger.drop_index();
+            self.finished.drop_index();
         }
         verdict
     }

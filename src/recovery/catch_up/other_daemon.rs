@@ -13,7 +13,7 @@ use jiff::tz::TimeZone;
 
 use super::SECOND;
 use super::span::{Span, millis, system_time};
-use crate::lower::job_cache::{Job, JobCache, is_own_publication};
+use crate::lower::job_cache::{JobCache, JobFolder, is_own_publication};
 use crate::salt::ids::Jid;
 use crate::salt::msgpack::Value;
 use crate::salt::publish::ORIGIN_KEY;
@@ -34,7 +34,7 @@ pub struct Traces {
 
 /// The time for which another daemon is taken to have carried the returns.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Carried {
+pub struct OtherDaemon {
     pub span: Span,
     /// The parts of that time in which it may not have run.
     pub unproved: Vec<Span>,
@@ -56,7 +56,7 @@ impl Traces {
     }
 
     /// The master touches the same folder, so a start alone proves nothing.
-    pub fn carried(&self, absence: Span) -> Option<Carried> {
+    pub fn carried(&self, absence: Span) -> Option<OtherDaemon> {
         let first_proof = [self.jobs.map(|jobs| jobs.from), self.stopped].into_iter().flatten().min()?;
         let last_job = self.jobs.map(|jobs| jobs.until);
         let start = self.started.filter(|&started| started < first_proof).or(self.jobs.map(|jobs| jobs.from));
@@ -64,7 +64,7 @@ impl Traces {
         let until = self.stopped.filter(|&stopped| Some(stopped) >= last_job);
         let before = Span { from: absence.from, until: start.unwrap_or(first_proof).min(first_proof) };
         let after = Span { from: last_job.unwrap_or(first_proof), until: absence.until };
-        Some(Carried {
+        Some(OtherDaemon {
             span: Span { from: from.unwrap_or(absence.from), until: until.unwrap_or(absence.until) },
             unproved: from
                 .is_none()
@@ -82,7 +82,7 @@ pub fn published_by_others(
     uppers: Vec<String>,
     absence: Span,
 ) -> io::Result<impl Iterator<Item = Option<(Jid, u64)>> + use<>> {
-    let published = move |job: Job| {
+    let published = move |job: JobFolder| {
         let at = millis(job.loaded_at().ok()??);
         let load = absence.contains(at).then(|| job.load().ok())???;
         let load = Value::parse(&load).ok().filter(|load| is_own_publication(*load))?;

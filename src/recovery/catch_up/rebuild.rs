@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::io;
 
-use super::Stored;
-use crate::lower::job_cache::{Job, JobCache};
+use super::StoredReturn;
+use crate::lower::job_cache::{JobCache, JobFolder};
 use crate::salt::event::Event;
 use crate::salt::msgpack::{Fields, Kind, MapBuilder, Pack, Raw, Value, array_header, map_header};
 use crate::salt::time::format_stamp;
@@ -18,7 +18,7 @@ const STORED_KEYS: [&str; 8] = ["cmd", "id", "jid", "return", "retcode", "succes
 pub struct Rebuilder {
     cache: JobCache,
     /// The last job and what its load has for its returns. The load may list 100,000 minions, so it is read once.
-    last: Option<(Job, Inherited)>,
+    last: Option<(JobFolder, Inherited)>,
 }
 
 /// What a job's load adds to its stored results, as packed maps.
@@ -35,7 +35,7 @@ impl Rebuilder {
 
     /// The body of the event, stamped with the time of the file. `None` if the master has cleaned the job away, or
     /// if what it stored was never a return.
-    pub fn rebuild(&mut self, stored: &Stored) -> io::Result<Option<Vec<u8>>> {
+    pub fn rebuild(&mut self, stored: &StoredReturn) -> io::Result<Option<Vec<u8>>> {
         self.read(stored).map_err(|error| {
             io::Error::new(
                 error.kind(),
@@ -45,7 +45,10 @@ impl Rebuilder {
     }
 
     /// Rebuilds from the front of `owed` until it has a megabyte.
-    pub fn take_some(&mut self, owed: &mut VecDeque<Stored>) -> Vec<(Stored, io::Result<Vec<u8>>)> {
+    pub fn take_some(
+        &mut self,
+        owed: &mut VecDeque<StoredReturn>,
+    ) -> Vec<(StoredReturn, io::Result<Vec<u8>>)> {
         let (mut rebuilt, mut bytes) = (Vec::new(), 0);
         while bytes < 1 << 20
             && let Some(stored) = owed.pop_front()
@@ -57,7 +60,7 @@ impl Rebuilder {
         rebuilt
     }
 
-    fn read(&mut self, stored: &Stored) -> io::Result<Option<Vec<u8>>> {
+    fn read(&mut self, stored: &StoredReturn) -> io::Result<Option<Vec<u8>>> {
         if self.last.as_ref().is_none_or(|(job, ..)| job.jid != stored.jid) {
             let Some(job) = self.cache.job(&stored.jid)? else { return Ok(None) };
             let load = job.load()?.unwrap_or_default();

@@ -3,8 +3,8 @@
 use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 
-use super::bookmark::Mark;
-use super::ledger::Ledger;
+use super::bookmark::Position;
+use super::finished::FinishedReturns;
 use super::span::{Span, Spans};
 use super::{Absence, CatchUp, Clock, LOOK_BACK, SECOND, TAIL};
 
@@ -16,11 +16,11 @@ const DROPPED: u64 = 1;
 struct SpoolMark {
     began_ms: u64,
     read_until: u64,
-    windows: Vec<Window>,
+    windows: Vec<SpoolWindow>,
 }
 
 #[derive(Deserialize)]
-struct Window {
+struct SpoolWindow {
     /// None for a gap in the bus.
     upper: Option<String>,
     from: u64,
@@ -51,7 +51,7 @@ impl CatchUp {
             }));
             (upper.name.clone(), spans)
         });
-        let mark = Mark {
+        let mark = Position {
             saved_at: read_until + SECOND,
             last_read: Clock { wall: read_until, uptime: now.uptime },
             complete_from: read_until.saturating_sub(LOOK_BACK).max(old.began_ms),
@@ -64,7 +64,7 @@ impl CatchUp {
     }
 
     /// A record is a second and then its keys, each a little-endian u64. The last word on a key stands.
-    fn finished_in(&self, records: &[Vec<u8>]) -> Ledger {
+    fn finished_in(&self, records: &[Vec<u8>]) -> FinishedReturns {
         let (mut handled, mut dropped) = (HashMap::default(), HashSet::default());
         for record in records {
             let mut words = record.as_chunks().0.iter().copied().map(u64::from_le_bytes);
@@ -79,12 +79,12 @@ impl CatchUp {
                 }
             }
         }
-        let mut ledger = Ledger::new(0);
+        let mut finished = FinishedReturns::new(0);
         let is_dropped = |key: u64| self.uppers.iter().any(|upper| dropped.contains(&(key ^ upper.salt)));
         handled
             .into_iter()
             .filter(|(key, _)| !is_dropped(*key))
-            .for_each(|(key, fired)| ledger.add(key, fired));
-        ledger
+            .for_each(|(key, fired)| finished.add(key, fired));
+        finished
     }
 }

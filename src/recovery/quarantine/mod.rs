@@ -20,14 +20,16 @@ const EXTENSION: &str = "v1";
 /// More than any event that is read from the bus.
 const MAX_FILE_BYTES: u64 = 65 << 20;
 
+/// The folder of returns that are held back, and its limit.
 #[derive(Debug, Clone)]
 pub struct Quarantine {
     dir: PathBuf,
     max_bytes: u64,
 }
 
+/// The content of one file in the quarantine.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Held {
+pub struct QuarantinedReturn {
     pub time: u64,
     pub violations: Vec<String>,
     #[serde(with = "serde_bytes")]
@@ -36,7 +38,7 @@ pub struct Held {
 
 /// Names one held return. It is random, so the id of one that was dropped never comes to mean another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Id(u64);
+pub struct QuarantineId(u64);
 
 impl Quarantine {
     /// It may take a quarter of `spool_max_bytes`, on top of the spool.
@@ -45,7 +47,7 @@ impl Quarantine {
     }
 
     /// Stores each return, and says what became of it. A full quarantine keeps what it has.
-    pub fn hold(&self, returns: &[Held]) -> Vec<io::Result<Id>> {
+    pub fn hold(&self, returns: &[QuarantinedReturn]) -> Vec<io::Result<QuarantineId>> {
         // Counted anew each time, since an operator may have made room.
         let usage = DirBuilder::new().recursive(true).mode(0o700).create(&self.dir).and_then(|()| {
             let sizes = self.ids()?.into_iter().filter_map(|id| self.path(id).metadata().ok());
@@ -60,7 +62,7 @@ impl Quarantine {
                     .collect();
             }
         };
-        let hold = |held: &Held| {
+        let hold = |held: &QuarantinedReturn| {
             let packed = rmp_serde::to_vec_named(held).map_err(io::Error::other)?;
             let size = 4 + packed.len() as u64;
             if count >= MAX_RETURNS || bytes + size > self.max_bytes {
@@ -75,7 +77,7 @@ impl Quarantine {
     }
 
     /// Oldest first.
-    pub fn ids(&self) -> io::Result<Vec<Id>> {
+    pub fn ids(&self) -> io::Result<Vec<QuarantineId>> {
         let files = match fs::read_dir(&self.dir) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             files => files?,
@@ -83,14 +85,17 @@ impl Quarantine {
         let mut found = Vec::new();
         for file in files {
             let file = file?;
-            let id = file.file_name().to_str().and_then(|name| name.strip_suffix(".v1")?.parse::<Id>().ok());
+            let id = file
+                .file_name()
+                .to_str()
+                .and_then(|name| name.strip_suffix(".v1")?.parse::<QuarantineId>().ok());
             found.extend(id.map(|id| (file.metadata().and_then(|file| file.modified()).ok(), id)));
         }
         found.sort();
         Ok(found.into_iter().map(|(_, id)| id).collect())
     }
 
-    pub fn read(&self, id: Id) -> io::Result<Held> {
+    pub fn read(&self, id: QuarantineId) -> io::Result<QuarantinedReturn> {
         let mut bytes = Vec::new();
         let file = OpenOptions::new().read(true).custom_flags(libc::O_NOFOLLOW).open(self.path(id));
         file.map_err(absent)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
@@ -101,12 +106,12 @@ impl Quarantine {
         held.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "its file is damaged"))
     }
 
-    pub fn remove(&self, id: Id) -> io::Result<()> {
+    pub fn remove(&self, id: QuarantineId) -> io::Result<()> {
         fs::remove_file(self.path(id)).map_err(absent)
     }
 
-    fn write(&self, packed: &[u8]) -> io::Result<Id> {
-        let id = Id(fastrand::u64(..1 << 48));
+    fn write(&self, packed: &[u8]) -> io::Result<QuarantineId> {
+        let id = QuarantineId(fastrand::u64(..1 << 48));
         // There is one writer, so one name does, and a crash leaves at most one such file.
         let unfinished = self.dir.join("new.tmp");
         let _ = fs::remove_file(&unfinished);
@@ -121,7 +126,7 @@ impl Quarantine {
         written.map(|()| id).inspect_err(|_| drop(fs::remove_file(&unfinished)))
     }
 
-    fn path(&self, id: Id) -> PathBuf {
+    fn path(&self, id: QuarantineId) -> PathBuf {
         self.dir.join(format!("{id}.{EXTENSION}"))
     }
 }
@@ -133,13 +138,13 @@ fn absent(error: io::Error) -> io::Error {
     }
 }
 
-impl std::fmt::Display for Id {
+impl std::fmt::Display for QuarantineId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:012x}", self.0)
     }
 }
 
-impl FromStr for Id {
+impl FromStr for QuarantineId {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {

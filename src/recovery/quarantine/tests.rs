@@ -2,8 +2,8 @@ use std::os::unix::fs::PermissionsExt;
 
 use super::*;
 
-fn held(size: usize) -> Held {
-    Held { time: 7, violations: vec!["retcode is missing".into()], event: vec![0xff; size] }
+fn held(size: usize) -> QuarantinedReturn {
+    QuarantinedReturn { time: 7, violations: vec!["retcode is missing".into()], event: vec![0xff; size] }
 }
 
 #[test]
@@ -49,5 +49,7 @@ fn a_version_1_file_is_read_and_a_damaged_one_is_not() {
 
 #[test]
 fn an_id_cannot_be_a_path() {
-    assert!(["../00000002a", "2a", "+0000000002a", ""].iter().all(|text| text.parse::<Id>().is_err()));
+    assert!(
+        ["../00000002a", "2a", "+0000000002a", ""].iter().all(|text| text.parse::<QuarantineId>().is_err())
+    );
 }

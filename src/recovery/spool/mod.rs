@@ -1,12 +1,12 @@
 //! Keeps the queues on disk, so that they outlive the process.
 //!
-//! [`Spool`] does no IO. It notes what comes and goes, and hands the difference to the [`Log`] one [`Group`] at a
+//! [`Spool`] does no IO. It notes what comes and goes, and hands the difference to the [`SpoolFiles`] one [`SpoolWrite`] at a
 //! time, on another thread. An item that is delivered before its group is taken never reaches the disk.
 //!
 //! - What waits for the disk is a reference to each queued item, so it is bounded as the queues are.
 //! - An item that moves to another queue keeps its old record until the new one is on disk.
 
-mod log;
+mod files;
 pub mod record;
 mod segment;
 #[cfg(test)]
@@ -17,13 +17,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub use log::{Log, OpenError, RecordId, WriteError};
-pub use record::{Entry, Lane};
+pub use files::{OpenError, RecordId, SpoolFiles, WriteError};
+pub use record::{Section, SpoolRecord};
 
 /// The most memory that the spool spends on keeping track of one item.
 pub const BYTES_PER_ITEM: usize = 112;
 /// A group ends once it has this much. It stays in memory for as long as the disk takes.
-const GROUP_BYTES: usize = 4 << 20;
+const WRITE_BYTES: usize = 4 << 20;
 
 /// An item's upper master, by its position, and its id in that queue.
 type Key = (usize, u64);
@@ -42,7 +42,7 @@ pub struct Spool {
 }
 
 /// The work of one turn of the disk.
-pub struct Group {
+pub struct SpoolWrite {
     uppers: Arc<[String]>,
     entries: Vec<(Key, Bytes)>,
     removed: Vec<RecordId>,
@@ -50,8 +50,8 @@ pub struct Group {
     frees_moved: usize,
 }
 
-/// What the disk did with a [`Group`].
-pub struct Written {
+/// What the disk did with a [`SpoolWrite`].
+pub struct SpoolWritten {
     records: Vec<(Key, RecordId)>,
     frees_moved: usize,
     result: Result<(), WriteError>,
@@ -72,12 +72,12 @@ impl Spool {
         }
     }
 
-    /// Gives a record found by [`Log::open`] its id in this run.
+    /// Gives a record found by [`SpoolFiles::open`] its id in this run.
     pub fn adopt(&mut self, upper: usize, id: u64, record: RecordId) {
         self.written.insert((upper, id), record);
     }
 
-    /// Removes a record found by [`Log::open`] that is of no use.
+    /// Removes a record found by [`SpoolFiles::open`] that is of no use.
     pub fn discard(&mut self, record: RecordId) {
         self.removed.push(record);
     }
@@ -102,12 +102,12 @@ impl Spool {
     }
 
     /// The next work for the disk, if there is any. Its outcome must be given back before the next is taken.
-    pub fn take_group(&mut self) -> Option<Group> {
+    pub fn take_write(&mut self) -> Option<SpoolWrite> {
         let mut bytes = 0;
         let fits = |(_, payload): &(&Key, &Bytes)| {
             let before = bytes;
             bytes += payload.len() + BYTES_PER_ITEM;
-            before < GROUP_BYTES
+            before < WRITE_BYTES
         };
         let entries: Vec<_> =
             self.unwritten.iter().take_while(fits).map(|(key, data)| (*key, data.clone())).collect();
@@ -115,11 +115,11 @@ impl Spool {
         let frees_moved = if entries.len() == self.unwritten.len() { self.moved.len() } else { 0 };
         self.moved_unwritten.clear();
         let has_work = self.failed || !entries.is_empty() || !removed.is_empty() || frees_moved > 0;
-        has_work.then(|| Group { uppers: self.uppers.clone(), entries, removed, frees_moved })
+        has_work.then(|| SpoolWrite { uppers: self.uppers.clone(), entries, removed, frees_moved })
     }
 
     /// On an error, what was not written is offered again by the next group.
-    pub fn on_written(&mut self, written: Written) -> Result<(), WriteError> {
+    pub fn on_written(&mut self, written: SpoolWritten) -> Result<(), WriteError> {
         for (key, record) in written.records {
             match self.unwritten.remove(&key) {
                 Some(_) => self.adopt(key.0, key.1, record),
@@ -140,23 +140,25 @@ impl Spool {
     }
 }
 
-impl Group {
+impl SpoolWrite {
     /// Whether more was waiting than one group takes.
     pub fn is_full(&self) -> bool {
-        self.entries.iter().map(|(_, payload)| payload.len() + BYTES_PER_ITEM).sum::<usize>() >= GROUP_BYTES
+        self.entries.iter().map(|(_, payload)| payload.len() + BYTES_PER_ITEM).sum::<usize>() >= WRITE_BYTES
     }
 
     /// Blocks until the disk has it.
-    pub fn write(mut self, log: &mut Log) -> Written {
+    pub fn write(mut self, log: &mut SpoolFiles) -> SpoolWritten {
         let entries = self.entries.iter();
-        let entries =
-            entries.map(|((upper, _), payload)| Entry { lane: Lane::Queue(&self.uppers[*upper]), payload });
+        let entries = entries.map(|((upper, _), payload)| SpoolRecord {
+            section: Section::Queue(&self.uppers[*upper]),
+            payload,
+        });
         let (entries, mut ids) = (entries.collect::<Vec<_>>(), Vec::new());
         // Removals go first, since they make room.
         self.removed.sort_unstable();
         let removal = log.remove(&self.removed);
         let result = log.append(&entries, &mut ids).and(removal.map_err(Into::into));
         let records = self.entries.iter().map(|(key, _)| *key).zip(ids).collect();
-        Written { records, frees_moved: self.frees_moved, result }
+        SpoolWritten { records, frees_moved: self.frees_moved, result }
     }
 }

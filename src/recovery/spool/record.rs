@@ -18,36 +18,36 @@ pub(super) const HEADER_BYTES: usize = 21;
 
 /// What an entry is part of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane<'a> {
+pub enum Section<'a> {
     /// The queue of the upper master with this name.
     Queue(&'a str),
     /// These two are only read: the bookmark takes them over.
-    Ledger,
+    Finished,
     Mark,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Entry<'a> {
-    pub lane: Lane<'a>,
+pub struct SpoolRecord<'a> {
+    pub section: Section<'a>,
     pub payload: &'a [u8],
 }
 
 /// What a segment holds, once its removals are applied.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Contents<'a> {
+pub struct SegmentContents<'a> {
     /// Each entry with its index, which rises.
-    pub entries: Vec<(u32, Entry<'a>)>,
+    pub entries: Vec<(u32, SpoolRecord<'a>)>,
     /// The stretches of bytes that were no record.
     pub damaged: u64,
 }
 
 /// Reads a segment. Any bytes are safe to give it.
-pub fn read(bytes: &[u8], salt: u32) -> Contents<'_> {
-    let mut contents = Contents::default();
+pub fn read(bytes: &[u8], salt: u32) -> SegmentContents<'_> {
+    let mut contents = SegmentContents::default();
     let mut removed = Vec::new();
     let (mut rest, mut in_damage) = (bytes, false);
     while !rest.is_empty() {
-        let header = Header::read(rest, salt);
+        let header = RecordHeader::read(rest, salt);
         let body = header.and_then(|header| Some((header, header.body(rest, salt)?)));
         let Some((header, body)) = body else {
             contents.damaged += u64::from(header.is_some() || !in_damage);
@@ -73,35 +73,35 @@ pub fn read(bytes: &[u8], salt: u32) -> Contents<'_> {
     contents
 }
 
-fn entry(kind: u8, body: &[u8]) -> Option<Entry<'_>> {
-    let (lane, payload) = match kind {
+fn entry(kind: u8, body: &[u8]) -> Option<SpoolRecord<'_>> {
+    let (section, payload) = match kind {
         1 => {
             let (length, rest) = body.split_first_chunk()?;
             let (name, payload) = rest.split_at_checked(u16::from_le_bytes(*length).into())?;
-            (Lane::Queue(str::from_utf8(name).ok()?), payload)
+            (Section::Queue(str::from_utf8(name).ok()?), payload)
         }
-        2 => (Lane::Ledger, body),
-        3 => (Lane::Mark, body),
+        2 => (Section::Finished, body),
+        3 => (Section::Mark, body),
         _ => return None,
     };
-    Some(Entry { lane, payload })
+    Some(SpoolRecord { section, payload })
 }
 
-impl Entry<'_> {
+impl SpoolRecord<'_> {
     pub fn write(&self, index: u32, salt: u32, out: &mut Vec<u8>) {
-        match self.lane {
-            Lane::Queue(name) => {
+        match self.section {
+            Section::Queue(name) => {
                 let length = (name.len() as u16).to_le_bytes();
                 write(1, index, &[&length, name.as_bytes(), self.payload], salt, out);
             }
-            Lane::Ledger => write(2, index, &[self.payload], salt, out),
-            Lane::Mark => write(3, index, &[self.payload], salt, out),
+            Section::Finished => write(2, index, &[self.payload], salt, out),
+            Section::Mark => write(3, index, &[self.payload], salt, out),
         }
     }
 
     /// How many bytes [`Self::write`] adds.
     pub(super) fn size(&self) -> u64 {
-        let name = if let Lane::Queue(name) = self.lane { 2 + name.len() } else { 0 };
+        let name = if let Section::Queue(name) = self.section { 2 + name.len() } else { 0 };
         (HEADER_BYTES + name + self.payload.len()) as u64
     }
 }
@@ -124,14 +124,14 @@ fn write(kind: u8, index: u32, body: &[&[u8]], salt: u32, out: &mut Vec<u8>) {
 }
 
 #[derive(Clone, Copy)]
-struct Header {
+struct RecordHeader {
     kind: u8,
     index: u32,
     length: usize,
     checksum: u32,
 }
 
-impl Header {
+impl RecordHeader {
     fn read(bytes: &[u8], salt: u32) -> Option<Self> {
         let head = bytes.get(..HEADER_BYTES).filter(|head| head.starts_with(&MAGIC))?;
         (checksum(&[&head[..17]], salt) == word(head, 17)).then(|| Self {

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use super::record::{self, Entry, HEADER_BYTES};
+use super::record::{self, HEADER_BYTES, SpoolRecord};
 
 pub(super) const EXTENSION: &str = "v1";
 pub(super) const UNFINISHED: &str = "tmp";
@@ -49,7 +49,7 @@ impl Segment {
     }
 
     /// Hands each entry of an existing file to `found`, and gives the count of damaged records.
-    pub fn load(&mut self, mut found: impl FnMut(u32, Entry)) -> io::Result<u64> {
+    pub fn load(&mut self, mut found: impl FnMut(u32, SpoolRecord)) -> io::Result<u64> {
         let bytes = fs::read(&self.path)?;
         let contents = record::read(&bytes, self.salt);
         self.bytes = bytes.len() as u64;
@@ -61,9 +61,9 @@ impl Segment {
     }
 
     /// Writes all of `entries` durably or none of them, and gives the index of the first.
-    pub fn append(&mut self, entries: &[Entry]) -> io::Result<u32> {
+    pub fn append(&mut self, entries: &[SpoolRecord]) -> io::Result<u32> {
         let first = self.next_index;
-        let mut buffer = Vec::with_capacity(entries.iter().map(Entry::size).sum::<u64>() as usize);
+        let mut buffer = Vec::with_capacity(entries.iter().map(SpoolRecord::size).sum::<u64>() as usize);
         (first..).zip(entries).for_each(|(index, entry)| entry.write(index, self.salt, &mut buffer));
         // A failed write may leave records behind, so its indices are not used again.
         self.next_index += entries.len() as u32;
@@ -137,7 +137,7 @@ impl Segment {
         Ok(())
     }
 
-    fn count(&mut self, index: u32, entry: Entry) {
+    fn count(&mut self, index: u32, entry: SpoolRecord) {
         self.sizes.push((index, entry.size() as u32));
         self.live_records += 1;
         self.live_bytes += entry.size();

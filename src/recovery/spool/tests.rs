@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::*;
-use crate::queue::{Flags, Item, Kind};
+use crate::queue::{Item, ItemFlags, ItemKind};
 use crate::salt::msgpack::testing::seeded;
 
 const UPPERS: [&str; 2] = ["a", "b.example:4506"];
@@ -19,15 +19,15 @@ type Stored = Vec<(usize, Vec<u8>)>;
 /// A spool with its log. Entries found on disk are numbered from 0, in the order of `found`.
 struct Opened {
     spool: Spool,
-    log: Log,
+    log: SpoolFiles,
     found: Stored,
 }
 
 impl Opened {
     fn at(dir: &Path, max_bytes: u64) -> Self {
         let (mut spool, mut found) = (Spool::new(UPPERS.map(String::from)), Vec::new());
-        let log = Log::open(dir, max_bytes, |record, entry| {
-            let Lane::Queue(name) = entry.lane else { panic!("only items are written") };
+        let log = SpoolFiles::open(dir, max_bytes, |record, entry| {
+            let Section::Queue(name) = entry.section else { panic!("only items are written") };
             let upper = UPPERS.iter().position(|upper| *upper == name).unwrap();
             spool.adopt(upper, found.len() as u64, record);
             found.push((upper, entry.payload.to_vec()));
@@ -36,7 +36,7 @@ impl Opened {
     }
 
     fn flush(&mut self) -> Result<(), WriteError> {
-        while let Some(group) = self.spool.take_group() {
+        while let Some(group) = self.spool.take_write() {
             self.spool.on_written(group.write(&mut self.log))?;
         }
         Ok(())
@@ -51,8 +51,8 @@ fn disk_use(dir: &Path) -> u64 {
     files(dir).iter().map(|file| file.metadata().unwrap().len()).sum()
 }
 
-fn item(payload: &[u8]) -> Entry<'_> {
-    Entry { lane: Lane::Queue("a"), payload }
+fn item(payload: &[u8]) -> SpoolRecord<'_> {
+    SpoolRecord { section: Section::Queue("a"), payload }
 }
 
 fn segment_of(payloads: &[&[u8]], salt: u32) -> Vec<u8> {
@@ -107,9 +107,13 @@ fn a_version_1_spool_opens() {
     );
     fs::write(dir.path().join("00000003-5a175a17.v1"), hex::decode(segment).unwrap()).unwrap();
     let mut expected =
-        [(Lane::Queue(UPPERS[1]), "kept"), (Lane::Ledger, "keys"), (Lane::Mark, "mark")].into_iter();
-    let log = Log::open(dir.path(), 1 << 20, |_, entry| {
-        assert_eq!(Some(entry), expected.next().map(|(lane, text)| Entry { lane, payload: text.as_bytes() }));
+        [(Section::Queue(UPPERS[1]), "kept"), (Section::Finished, "keys"), (Section::Mark, "mark")]
+            .into_iter();
+    let log = SpoolFiles::open(dir.path(), 1 << 20, |_, entry| {
+        assert_eq!(
+            Some(entry),
+            expected.next().map(|(section, text)| SpoolRecord { section, payload: text.as_bytes() })
+        );
     });
     assert_eq!((log.unwrap().damaged(), expected.len()), (0, 0));
 }
@@ -120,9 +124,9 @@ fn a_version_1_item_is_read_back() {
     let item = Item::from_bytes(Bytes::from_static(payload)).unwrap();
     assert_eq!(
         (item.kind(), item.flags(), item.jid(), item.name()),
-        (Kind::Return, Flags::REBUILT, "42", "web")
+        (ItemKind::Return, ItemFlags::REBUILT, "42", "web")
     );
-    assert_eq!(item.label().stamp, SystemTime::UNIX_EPOCH + Duration::from_secs(1));
+    assert_eq!(item.header().stamp, SystemTime::UNIX_EPOCH + Duration::from_secs(1));
     assert_eq!(item.map(), b"\x81\xa6return\xc3");
 }
 
@@ -130,7 +134,7 @@ fn a_version_1_item_is_read_back() {
 fn a_later_version_is_refused_and_left_alone() {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("00000000-00000000.v2"), "future").unwrap();
-    assert!(matches!(Log::open(dir.path(), 1 << 20, |_, _| {}), Err(OpenError::OtherVersion(_))));
+    assert!(matches!(SpoolFiles::open(dir.path(), 1 << 20, |_, _| {}), Err(OpenError::OtherVersion(_))));
     assert_eq!(disk_use(dir.path()), 6);
 }
 
@@ -143,7 +147,7 @@ fn the_spool_is_private_and_has_one_user() {
     opened.flush().unwrap();
     let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!((mode(&dir), mode(&files(&dir)[0])), (0o700, 0o600));
-    assert!(matches!(Log::open(&dir, 1 << 20, |_, _| {}), Err(OpenError::InUse)));
+    assert!(matches!(SpoolFiles::open(&dir, 1 << 20, |_, _| {}), Err(OpenError::InUse)));
 }
 
 #[test]
@@ -151,7 +155,7 @@ fn an_item_delivered_before_its_group_is_taken_costs_no_write() {
     let mut spool = Spool::new(UPPERS.map(String::from));
     spool.put(QUEUE, 0, "quick".into());
     spool.remove(QUEUE, 0);
-    assert!(spool.take_group().is_none());
+    assert!(spool.take_write().is_none());
 }
 
 #[test]
@@ -163,11 +167,11 @@ fn a_crash_at_any_point_of_a_large_failover_loses_nothing() {
         (0..10).for_each(|number| opened.spool.put(QUEUE, number, payload(number)));
         opened.flush().unwrap();
         opened.spool.put(QUEUE, 10, payload(10));
-        let mut writing = opened.spool.take_group();
+        let mut writing = opened.spool.take_write();
         (0..11).for_each(|number| opened.spool.put(1, number, payload(number)));
         (0..11).for_each(|number| opened.spool.remove_moved(QUEUE, number));
         for _ in 0..=groups {
-            let Some(group) = writing.take().or_else(|| opened.spool.take_group()) else { break };
+            let Some(group) = writing.take().or_else(|| opened.spool.take_write()) else { break };
             opened.spool.on_written(group.write(&mut opened.log)).unwrap();
         }
         drop(opened);
@@ -245,7 +249,7 @@ proptest! {
         let mut opened = Opened::at(dir.path(), max_bytes);
         let mut queued: BTreeMap<u64, (usize, Vec<u8>)> = BTreeMap::new();
         let (mut durable, mut maybe): (Stored, Stored) = Default::default();
-        let mut taken: Option<(Group, Stored)> = None;
+        let mut taken: Option<(SpoolWrite, Stored)> = None;
         for (number, step) in (1000u64..).zip(steps.into_iter().chain([Step::Stop])) {
             match step {
                 Step::Put { upper, size } => {
@@ -262,7 +266,7 @@ proptest! {
                     let rounds = match step { Step::Disk => 1, Step::Stop => 5, _ => 0 };
                     for _ in 0..rounds {
                         let Some((group, then)) = taken.take() else {
-                            taken = opened.spool.take_group().map(|group| (group, queued.values().cloned().collect()));
+                            taken = opened.spool.take_write().map(|group| (group, queued.values().cloned().collect()));
                             continue;
                         };
                         match opened.spool.on_written(group.write(&mut opened.log)) {
@@ -284,8 +288,8 @@ proptest! {
                 prop_assert_eq!(opened.log.damaged(), 0);
                 prop_assert!(durable.iter().all(|entry| opened.found.contains(entry)), "an item was lost");
                 prop_assert!(opened.found.iter().all(|entry| maybe.contains(entry)), "an item came back");
-                for lane in [0, 1] {
-                    let payloads = opened.found.iter().filter(|entry| entry.0 == lane).map(|entry| &entry.1);
+                for section in [0, 1] {
+                    let payloads = opened.found.iter().filter(|entry| entry.0 == section).map(|entry| &entry.1);
                     prop_assert!(payloads.is_sorted_by(|earlier, later| earlier < later));
                 }
                 queued = (0..).zip(opened.found.clone()).collect();

@@ -19,7 +19,7 @@ pub struct Journal {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Contents {
+pub struct JournalContents {
     pub frames: Vec<Vec<u8>>,
     /// Whether something follows them that is no frame.
     pub is_damaged: bool,
@@ -35,7 +35,7 @@ impl Journal {
     }
 
     /// A missing file has no frames.
-    pub fn read(&self) -> io::Result<Contents> {
+    pub fn read(&self) -> io::Result<JournalContents> {
         let bytes = match fs::read(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             read => read?,
@@ -45,7 +45,7 @@ impl Journal {
             frames.push(frame.to_vec());
             rest = after;
         }
-        Ok(Contents { frames, is_damaged: !rest.is_empty() })
+        Ok(JournalContents { frames, is_damaged: !rest.is_empty() })
     }
 
     /// Whether the next write must be [`Self::replace`]: at first, after a failure, and once `most_bytes` have been
@@ -118,7 +118,7 @@ mod tests {
         for end in 0..=whole.len() {
             fs::write(journal.path(), [&whole[..end], &[0; 20]].concat()).unwrap();
             let frames = [b"one".to_vec(), b"two".to_vec()][..end / 11].to_vec();
-            assert_eq!(journal.read().unwrap(), Contents { frames, is_damaged: true });
+            assert_eq!(journal.read().unwrap(), JournalContents { frames, is_damaged: true });
         }
     }
 }

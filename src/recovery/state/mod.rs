@@ -9,7 +9,7 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-pub use journal::{Contents, Journal};
+pub use journal::{Journal, JournalContents};
 use nix::unistd::{AccessFlags, access};
 
 use crate::process::is_held;

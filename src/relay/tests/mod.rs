@@ -19,7 +19,7 @@ use serde_json::{Value as Json, json};
 
 use super::{Lookup, Notice, Relay, Source, TICK, Unanswered};
 use crate::config::{Settings, UpperMaster};
-use crate::lower::job_cache::JobRecord;
+use crate::lower::job_cache::StoredJob;
 use crate::salt::event::Event;
 use crate::salt::msgpack::map_header;
 use crate::salt::msgpack::testing::{from_json, to_json};
@@ -152,7 +152,7 @@ impl Rig {
                 let record = self
                     .loads
                     .get(jid.as_str())
-                    .map(|load| JobRecord { load: from_json(load), minions: Vec::new() });
+                    .map(|load| StoredJob { load: from_json(load), minions: Vec::new() });
                 self.relay.on_record(
                     &jid,
                     if self.is_cache_failing { Err(Unanswered) } else { Ok(record) },

@@ -14,7 +14,7 @@ use super::Notice;
 use super::down::JobFate;
 use super::tally::{Tally, Throttle, reasons};
 use crate::config::Settings;
-use crate::queue::{Entry, Flags, Item, Kind, Queue, Track};
+use crate::queue::{Item, ItemFlags, ItemKind, Queue, QueuedItem, Track};
 use crate::recovery::catch_up::{self, ReturnId, Step};
 use crate::recovery::spool;
 use crate::salt::request::DEMANDS_SIGNATURES;
@@ -184,7 +184,7 @@ impl Uplink {
     ) -> Option<u64> {
         let account = self.account(&item);
         account.received += 1;
-        account.rebuilt += u64::from(item.flags().has(Flags::REBUILT));
+        account.rebuilt += u64::from(item.flags().contains(ItemFlags::REBUILT));
         if item.bytes().len() > self.largest_item() {
             let why =
                 format!("it has {} bytes, and the limit is {}", item.bytes().len(), self.largest_item());
@@ -211,7 +211,7 @@ impl Uplink {
         &mut self,
         is_wanted: impl FnMut(&Item) -> bool,
         notices: &mut Vec<Notice>,
-    ) -> Vec<Entry> {
+    ) -> Vec<QueuedItem> {
         let entries = self.queue.extract(is_wanted);
         for entry in &entries {
             self.account(&entry.item).dropped.count(Dropped::FailedOver);
@@ -221,11 +221,11 @@ impl Uplink {
     }
 
     fn count_drop(&mut self, item: &Item, reason: Dropped, why: &str) {
-        let account = if item.kind() == Kind::Return { &mut self.returns } else { &mut self.events };
+        let account = if item.kind() == ItemKind::Return { &mut self.returns } else { &mut self.events };
         account.dropped.warn(reason, format_args!("Dropped {item} for {}: {why}", self.name));
     }
 
-    fn note_left(&self, entry: &Entry, has_moved: bool, notices: &mut Vec<Notice>) {
+    fn note_left(&self, entry: &QueuedItem, has_moved: bool, notices: &mut Vec<Notice>) {
         note_step(
             &entry.item,
             if has_moved { Step::Moved(self.index) } else { Step::Left(self.index) },
@@ -237,17 +237,17 @@ impl Uplink {
     }
 
     fn is_journaled(&self, item: &Item) -> bool {
-        self.is_spooled && !item.flags().has(Flags::TRANSIENT)
+        self.is_spooled && !item.flags().contains(ItemFlags::TRANSIENT)
     }
 
     /// Records travel in the requests of returns.
     fn pace_of(&mut self, item: &Item) -> &mut Pace {
-        let is_stored = matches!(item.kind(), Kind::Return | Kind::Record);
+        let is_stored = matches!(item.kind(), ItemKind::Return | ItemKind::Record);
         if is_stored { &mut self.returns.pace } else { &mut self.events.pace }
     }
 
     fn account(&mut self, item: &Item) -> &mut Account {
-        if item.kind() == Kind::Return { &mut self.returns } else { &mut self.events }
+        if item.kind() == ItemKind::Return { &mut self.returns } else { &mut self.events }
     }
 
     pub fn refill_logs(&mut self) {
@@ -293,7 +293,7 @@ impl Uplink {
 }
 
 fn note_step(item: &Item, step: Step, notices: &mut Vec<Notice>) {
-    if item.kind() == Kind::Return {
+    if item.kind() == ItemKind::Return {
         notices.push(Notice::Return(ReturnId::new(item.jid_bytes(), item.name_bytes(), item.stamp()), step));
     }
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Dropped, Uplink};
-use crate::queue::{self, BACKLOG_AGE, Entry, Flags, Item, Kind, Limits, Track};
+use crate::queue::{self, BACKLOG_AGE, BatchLimits, Item, ItemFlags, ItemKind, QueuedItem, Track};
 use crate::relay::Notice;
 use crate::salt::request::{DEMANDS_SIGNATURES, Outcome, Request};
 use crate::status::DELAY_BUCKETS;
@@ -18,7 +18,7 @@ const RETRY_PAUSES: [u64; 10] = [1, 2, 4, 8, 15, 30, 60, 60, 60, 60];
 pub struct Flight {
     ticket: u64,
     /// Empty for a probe.
-    batch: Vec<Entry>,
+    batch: Vec<QueuedItem>,
     sent: Instant,
     is_backlog: bool,
 }
@@ -69,10 +69,10 @@ impl Uplink {
     /// Whether an answer is awaited that decides if something must be sent again.
     pub fn awaits_answers(&self) -> bool {
         let mut items = self.flights.iter().flat_map(|flight| &flight.batch);
-        self.is_connected() && items.any(|entry| !entry.item.flags().has(Flags::TRANSIENT))
+        self.is_connected() && items.any(|entry| !entry.item.flags().contains(ItemFlags::TRANSIENT))
     }
 
-    fn next_batch(&mut self, now: Instant, notices: &mut Vec<Notice>) -> Vec<Entry> {
+    fn next_batch(&mut self, now: Instant, notices: &mut Vec<Notice>) -> Vec<QueuedItem> {
         if !self.queue.is_express_flying() {
             for heartbeat in self.heartbeats.take(now) {
                 self.push(heartbeat, Track::EXPRESS, now, notices);
@@ -85,7 +85,7 @@ impl Uplink {
         // A backlog never takes the last slot, which leaves the upper master a worker and live jobs a way past.
         let backlog_slots = (self.slots - 1).max(1);
         let is_at_quota = self.flights.iter().filter(|flight| flight.is_backlog).count() >= backlog_slots;
-        let limits = Limits {
+        let limits = BatchLimits {
             returns: if self.demands_signatures { 0 } else { self.returns.pace.items(now) },
             events: self.events.pace.items(now),
             bytes: self.batch_bytes,
@@ -176,12 +176,12 @@ impl Uplink {
     /// cause it.
     fn retry_later(
         &mut self,
-        mut entry: Entry,
+        mut entry: QueuedItem,
         why: &str,
         now: Instant,
         notices: &mut Vec<Notice>,
     ) -> Option<Item> {
-        let is_futile = entry.item.flags().has(Flags::ALONE | Flags::TRANSIENT);
+        let is_futile = entry.item.flags().intersects(ItemFlags::ALONE | ItemFlags::TRANSIENT);
         let pause = match RETRY_PAUSES.get(usize::from(entry.failures)) {
             Some(&pause) if !is_futile => pause,
             _ => return self.reject(entry, why, notices),
@@ -191,7 +191,7 @@ impl Uplink {
             tracing::warn!("Sending {} to {} again in {pause} s: {why}", entry.item, self.name);
         }
         // A postponed record is brought forward when its job needs it, so nothing must take its place.
-        let is_missed = !entry.was_postponed && entry.item.kind() == Kind::Return;
+        let is_missed = !entry.was_postponed && entry.item.kind() == ItemKind::Return;
         let missing = is_missed.then(|| entry.item.clone());
         entry.was_postponed = true;
         (entry.failures, entry.is_alone) = (entry.failures + 1, true);
@@ -199,14 +199,14 @@ impl Uplink {
         missing
     }
 
-    fn reject(&mut self, entry: Entry, why: &str, notices: &mut Vec<Notice>) -> Option<Item> {
+    fn reject(&mut self, entry: QueuedItem, why: &str, notices: &mut Vec<Notice>) -> Option<Item> {
         self.count_drop(&entry.item, Dropped::Rejected, why);
         self.finish(std::slice::from_ref(&entry), notices);
-        (!entry.was_postponed || entry.item.kind() == Kind::Record).then_some(entry.item)
+        (!entry.was_postponed || entry.item.kind() == ItemKind::Record).then_some(entry.item)
     }
 
-    fn resend(&mut self, batch: Vec<Entry>, why: &str, may_repeat: bool) {
-        let is_kept = |entry: &&Entry| !entry.item.flags().has(Flags::PERISHABLE);
+    fn resend(&mut self, batch: Vec<QueuedItem>, why: &str, may_repeat: bool) {
+        let is_kept = |entry: &&QueuedItem| !entry.item.flags().contains(ItemFlags::PERISHABLE);
         let kept = batch.iter().filter(is_kept);
         let kept = kept.map(|entry| self.account(&entry.item).resent += u64::from(may_repeat)).count();
         if self.retry_log.admits() {
@@ -223,14 +223,14 @@ impl Uplink {
         }
     }
 
-    fn finish(&mut self, batch: &[Entry], notices: &mut Vec<Notice>) {
+    fn finish(&mut self, batch: &[QueuedItem], notices: &mut Vec<Notice>) {
         self.queue.finish(batch);
         batch.iter().for_each(|entry| self.note_left(entry, false, notices));
     }
 
-    fn count_delivery(&mut self, entry: &Entry, now: Instant) {
+    fn count_delivery(&mut self, entry: &QueuedItem, now: Instant) {
         self.account(&entry.item).delivered += 1;
-        if entry.item.kind() == Kind::Return {
+        if entry.item.kind() == ItemKind::Return {
             let seconds = (now - entry.received).as_secs_f64();
             self.delay.buckets[DELAY_BUCKETS.partition_point(|&bound| bound < seconds)] += 1;
             self.delay.sum_seconds += seconds;
@@ -240,14 +240,14 @@ impl Uplink {
 
 /// A master fails on each return of a job whose record it has stored in part or not at all, as after a full disk.
 /// So a return from a failed request goes with the record. Every other try goes without, in case that is the cause.
-fn may_lack_record(entry: &Entry) -> bool {
-    let is_suspect = entry.is_alone && !entry.item.flags().has(Flags::ALONE);
-    entry.item.kind() == Kind::Return && is_suspect && entry.failures.is_multiple_of(2)
+fn may_lack_record(entry: &QueuedItem) -> bool {
+    let is_suspect = entry.is_alone && !entry.item.flags().contains(ItemFlags::ALONE);
+    entry.item.kind() == ItemKind::Return && is_suspect && entry.failures.is_multiple_of(2)
 }
 
 /// Whether the first batch has a late record that the second could undo. A worker of the master that has found no
 /// record for a return stores the return in its place, even if another worker has stored the record since.
-fn races(first: &[Entry], second: &[Entry]) -> bool {
-    let mut late = first.iter().filter(|entry| entry.was_postponed && entry.item.kind() == Kind::Record);
+fn races(first: &[QueuedItem], second: &[QueuedItem]) -> bool {
+    let mut late = first.iter().filter(|entry| entry.was_postponed && entry.item.kind() == ItemKind::Record);
     late.any(|record| second.iter().any(|entry| entry.item.jid_bytes() == record.item.jid_bytes()))
 }

@@ -1,5 +1,7 @@
 //! The top-level fields of a map, found in one pass.
 
+use std::borrow::Cow;
+
 use super::skip::{Head, MAX_DEPTH, Malformed, skip_one};
 use super::value::Value;
 
@@ -7,14 +9,22 @@ use super::value::Value;
 #[derive(Clone)]
 pub struct Fields<'a> {
     raw: &'a [u8],
-    spans: Vec<Span>,
+    spans: Cow<'a, [FieldOffsets]>,
     /// For each [`slot`], how many spans there are up to the last whose name has it. A search starts there, and
     /// so mostly ends at once. The count stops at 255, which stands for all.
     reach: [u8; SLOTS],
 }
 
+/// A copy of [`Fields`] that owns its bytes, for a map that has to wait. It is not scanned again.
+pub struct OwnedFields {
+    raw: Box<[u8]>,
+    spans: Box<[FieldOffsets]>,
+    reach: [u8; SLOTS],
+}
+
 const SLOTS: usize = 64;
 
+/// One key of a map, and its value.
 #[derive(Debug, Clone, Copy)]
 pub struct Field<'a> {
     /// The key's text. It is empty for a key that is not text.
@@ -26,7 +36,7 @@ pub struct Field<'a> {
 
 /// Offsets into the map, kept small because a map may have a million keys.
 #[derive(Clone, Copy)]
-struct Span {
+struct FieldOffsets {
     key: u32,
     name: u32,
     value: u32,
@@ -48,18 +58,23 @@ impl<'a> Fields<'a> {
             let value = skip_one(bytes, key, MAX_DEPTH - 1)?;
             let end = skip_one(bytes, value, MAX_DEPTH - 1)?;
             let name = value - Value(&bytes[key..value]).as_bytes().map_or(0, <[u8]>::len);
-            spans.push(Span { key: key as u32, name: name as u32, value: value as u32, end: end as u32 });
+            spans.push(FieldOffsets {
+                key: key as u32,
+                name: name as u32,
+                value: value as u32,
+                end: end as u32,
+            });
             reach[slot(&bytes[name..value])] = u8::try_from(spans.len()).unwrap_or(u8::MAX);
             key = end;
         }
-        if key == raw.len() { Ok(Self { raw, spans, reach }) } else { Err(Malformed::Trailing) }
+        if key == raw.len() { Ok(Self { raw, spans: spans.into(), reach }) } else { Err(Malformed::Trailing) }
     }
 
     /// The value under a text key; the last one, as in Python, if the key repeats.
     #[inline(always)]
     pub fn get(&self, key: &str) -> Option<Value<'a>> {
         let spans = match self.reach[slot(key.as_bytes())] {
-            u8::MAX => &self.spans,
+            u8::MAX => &self.spans[..],
             reach => &self.spans[..usize::from(reach)],
         };
         for span in spans.iter().rev() {
@@ -101,6 +116,11 @@ impl<'a> Fields<'a> {
         self.raw
     }
 
+    /// The memory that an [`OwnedFields`] of it takes, beyond its own size.
+    pub fn owned_bytes(&self) -> usize {
+        self.raw.len() + size_of_val(&self.spans[..])
+    }
+
     pub fn as_value(&self) -> Value<'a> {
         Value(self.raw)
     }
@@ -108,6 +128,18 @@ impl<'a> Fields<'a> {
     #[inline]
     fn slice(&self, from: u32, to: u32) -> &'a [u8] {
         &self.raw[from as usize..to as usize]
+    }
+}
+
+impl OwnedFields {
+    pub fn fields(&self) -> Fields<'_> {
+        Fields { raw: &self.raw, spans: Cow::Borrowed(&self.spans), reach: self.reach }
+    }
+}
+
+impl From<&Fields<'_>> for OwnedFields {
+    fn from(fields: &Fields) -> Self {
+        Self { raw: fields.raw.into(), spans: fields.spans[..].into(), reach: fields.reach }
     }
 }
 

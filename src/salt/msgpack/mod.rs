@@ -12,7 +12,7 @@ pub(crate) mod testing;
 mod tests;
 mod value;
 
-pub use fields::{Field, Fields};
+pub use fields::{Field, Fields, OwnedFields};
 pub use pack::{Bin, MapBuilder, Nil, Pack, Raw, Text, array_header, map_header};
 pub use skip::{MAX_DEPTH, Malformed, value_len};
 pub use value::{Kind, Value};

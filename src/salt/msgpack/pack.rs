@@ -1,6 +1,6 @@
 //! Writes values, and splices ones that are packed already.
 
-use super::Value;
+use super::value::Value;
 
 /// Something that can append itself to a buffer as one msgpack value.
 pub trait Pack {
@@ -22,6 +22,7 @@ pub struct Text<'a>(pub &'a [u8]);
 /// One value that is packed already.
 pub struct Raw<'a>(pub &'a [u8]);
 
+/// Packs as msgpack's nil, which is Python's `None`.
 pub struct Nil;
 
 /// A map that is written field by field.

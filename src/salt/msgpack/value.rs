@@ -6,6 +6,7 @@ use super::skip::{Head, Malformed, value_len};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Value<'a>(pub(super) &'a [u8]);
 
+/// The type of a msgpack value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Nil,

@@ -15,15 +15,15 @@ fn at(seconds: u64) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::from_secs(BASE + seconds)
 }
 
-fn stored(minion: &str, seconds: u64) -> Stored {
-    Stored { jid: Jid::new("1").unwrap(), minion: MinionId::new(minion).unwrap(), at: at(seconds) }
+fn stored(minion: &str, seconds: u64) -> StoredReturn {
+    StoredReturn { jid: Jid::new("1").unwrap(), minion: MinionId::new(minion).unwrap(), at: at(seconds) }
 }
 
 /// A relay under the masters `a` and `b`, with its lower job cache and its bookmark.
 struct Site {
     catch_up: CatchUp,
     now: Clock,
-    cache: Vec<Stored>,
+    cache: Vec<StoredReturn>,
     frames: Vec<Vec<u8>>,
 }
 
@@ -65,7 +65,7 @@ impl Site {
 
     /// The master stores a return, of which the relay hears `steps`.
     fn store(&mut self, minion: &str, steps: &[Step]) -> ReturnId {
-        let stored = Stored { at: system_time(self.now.wall), ..stored(minion, 0) };
+        let stored = StoredReturn { at: system_time(self.now.wall), ..stored(minion, 0) };
         steps.iter().for_each(|&step| self.catch_up.on_step(stored.id(), step, self.now));
         self.cache.push(stored.clone());
         stored.id()
@@ -95,7 +95,7 @@ impl Site {
                 sent.push(stored.minion.to_string());
             }
         }
-        assert_eq!(self.catch_up.finish(pass, true, self.now), Verdict::Done);
+        assert_eq!(self.catch_up.finish(pass, true, self.now), PassEnd::Done);
         Some(sent)
     }
 
@@ -106,12 +106,15 @@ impl Site {
             self.wait(1);
             sent.extend(self.pass(upper).unwrap_or_default());
         }
-        assert!(self.catch_up.uppers[upper].debt.is_none());
+        assert!(self.catch_up.uppers[upper].search.is_none());
         sent
     }
 
     fn save(&mut self) {
-        let Some(Checkpoint { frame, is_whole }) = self.catch_up.checkpoint(false, self.now) else { return };
+        let Some(BookmarkFrame { frame, is_whole }) = self.catch_up.take_bookmark_frame(false, self.now)
+        else {
+            return;
+        };
         self.frames.retain(|_| !is_whole);
         self.frames.push(frame);
     }
@@ -199,7 +202,7 @@ fn passes_that_had_to_wait_for_hours_repeat_nothing() {
     }
     site.miss("second gap");
     site.end_gap();
-    assert!(site.catch_up.ledger.take_unsaved(true).0.len() < 700);
+    assert!(site.catch_up.finished.take_unsaved(true).0.len() < 700);
     assert_eq!(site.caught_up(0), ["first gap", "second gap"]);
 }
 
@@ -238,12 +241,12 @@ fn a_full_ledger_keeps_the_neighbours_of_what_is_owed() {
     let mut site = Site::new();
     site.deliver("neighbour");
     site.store("dropped", &[Step::Missed(Some(0))]);
-    for number in 0..2 * ledger::MAX_ENTRIES as u64 {
+    for number in 0..2 * finished::MAX_ENTRIES as u64 {
         site.now.wall += 1;
         let id = ReturnId { key: number << 1, fired: site.now.wall + 200 * SECOND };
         site.catch_up.on_step(id, Step::Withheld, site.now);
     }
-    assert!(site.catch_up.ledger.take_unsaved(true).0.len() <= ledger::MAX_ENTRIES);
+    assert!(site.catch_up.finished.take_unsaved(true).0.len() <= finished::MAX_ENTRIES);
     assert_eq!(site.caught_up(0), ["dropped"]);
 }
 
@@ -282,5 +285,5 @@ fn a_pass_that_cannot_read_the_cache_is_tried_for_a_quarter_of_an_hour() {
         let pass = site.catch_up.begin(0, site.now);
         verdicts.extend(pass.map(|pass| (second, site.catch_up.finish(pass, false, site.now))));
     }
-    assert_eq!((verdicts.len(), verdicts.pop()), (7, Some((1043, Verdict::GivenUp(owed)))));
+    assert_eq!((verdicts.len(), verdicts.pop()), (9, Some((918, PassEnd::GivenUp(owed)))));
 }

@@ -34,7 +34,7 @@ fn where_a_trace_is_lacking_the_other_daemon_is_taken_to_have_run_and_that_is_sa
     let carried = |jobs: Option<Span>, started: Option<u64>, stopped: Option<u64>| {
         let [started, stopped] = [started, stopped].map(|time| time.map(|time| time * SECOND));
         let found = Traces { jobs, started, stopped }.carried(span(1000, 9000));
-        found.map(|Carried { span, unproved }| (span, unproved))
+        found.map(|OtherDaemon { span, unproved }| (span, unproved))
     };
     assert_eq!(carried(None, Some(1010), None), None);
     assert_eq!(carried(None, Some(1010), Some(8000)), Some((span(1010, 8000), vec![])));

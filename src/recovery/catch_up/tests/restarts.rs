@@ -69,7 +69,7 @@ fn nothing_is_written_while_nothing_moves() {
     let mut site = Site::new();
     site.save();
     site.wait(1000);
-    assert!(site.catch_up.checkpoint(false, site.now).is_none());
+    assert!(site.catch_up.take_bookmark_frame(false, site.now).is_none());
 }
 
 /// The key of the minion `handled` for the job `1`.
@@ -100,7 +100,7 @@ fn the_mark_and_ledger_of_a_version_1_spool_are_taken_over_unless_the_bookmark_i
     let marks =
         [from_json(&json!({"began_ms": millis(at(520)), "read_until": BASE + 900, "windows": windows}))];
     let (dropped, rebuilt) = (stored("dropped", 700), stored("rebuilt", 700));
-    let for_a = |stored: &Stored| stored.id().key ^ xxh3_64(b"a") & !1;
+    let for_a = |stored: &StoredReturn| stored.id().key ^ xxh3_64(b"a") & !1;
     let records = [
         vec![BASE + 550, HANDLED],
         vec![BASE + 700, dropped.id().key, for_a(&dropped) | 1, rebuilt.id().key, for_a(&rebuilt) | 1],

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use serde_json::json;
 
 use crate::config::Failover;
-use crate::queue::{Item, Kind};
+use crate::queue::{Item, ItemKind};
 use crate::recovery::catch_up::{ReturnId, Step};
 use crate::relay::tests::master::{Master, POISON};
 use crate::relay::tests::{REQUEST_BYTES, Rig};
@@ -224,7 +224,7 @@ impl World {
         for ((upper, _), payload) in std::mem::take(&mut self.journal) {
             let item = Item::from_bytes(payload.clone()).unwrap();
             if !self.has_spool {
-                self.lost_in_crash.extend(number(item.map()).filter(|_| item.kind() != Kind::Record));
+                self.lost_in_crash.extend(number(item.map()).filter(|_| item.kind() != ItemKind::Record));
             } else if let Some(seq) = self.rig.relay.restore(upper, payload.clone(), now) {
                 self.journal.insert((upper, seq), payload);
                 self.restored += 1;

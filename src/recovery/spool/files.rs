@@ -6,13 +6,13 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::record::Entry;
+use super::record::SpoolRecord;
 use super::segment::{EXTENSION, REMOVAL_BYTES, Segment, UNFINISHED};
 
 /// A segment is closed at this size, or at a sixteenth of the cap. Opening the log holds one in memory.
 const SEGMENT_BYTES: u64 = 4 << 20;
 
-pub struct Log {
+pub struct SpoolFiles {
     dir: PathBuf,
     /// The open folder, which holds the lock.
     folder: File,
@@ -48,12 +48,12 @@ pub enum WriteError {
     Io(#[from] io::Error),
 }
 
-impl Log {
+impl SpoolFiles {
     /// Makes the folder if need be, locks it, and hands each live entry to `found`, oldest first.
     pub fn open(
         dir: &Path,
         max_bytes: u64,
-        mut found: impl FnMut(RecordId, Entry),
+        mut found: impl FnMut(RecordId, SpoolRecord),
     ) -> Result<Self, OpenError> {
         DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
         let folder = File::open(dir)?;
@@ -109,13 +109,13 @@ impl Log {
     }
 
     /// Writes `entries` durably and in order until one fails, adding the id of each to `ids`.
-    pub fn append(&mut self, mut entries: &[Entry], ids: &mut Vec<RecordId>) -> Result<(), WriteError> {
+    pub fn append(&mut self, mut entries: &[SpoolRecord], ids: &mut Vec<RecordId>) -> Result<(), WriteError> {
         while let Some(first) = entries.first() {
             let mut room = self.make_room(cost(first))?;
             let (number, limit) = (self.current()?, self.segment_bytes());
             let segment = self.segments.get_mut(&number).expect("the current segment is listed");
             room = room.min(limit.saturating_sub(segment.bytes)).max(cost(first));
-            let fits = |entry: &&Entry| room.checked_sub(cost(entry)).map(|left| room = left).is_some();
+            let fits = |entry: &&SpoolRecord| room.checked_sub(cost(entry)).map(|left| room = left).is_some();
             let run;
             (run, entries) = entries.split_at(entries.iter().take_while(fits).count());
             let is_new = segment.bytes == 0;
@@ -165,7 +165,7 @@ impl Log {
     }
 }
 
-impl Drop for Log {
+impl Drop for SpoolFiles {
     fn drop(&mut self) {
         // Closing is not enough while a child process that is being started shares the descriptor.
         let _ = self.folder.unlock();
@@ -176,6 +176,6 @@ fn is_version(extension: &str) -> bool {
     extension.strip_prefix('v').is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
-fn cost(entry: &Entry) -> u64 {
+fn cost(entry: &SpoolRecord) -> u64 {
     entry.size() + REMOVAL_BYTES
 }

@@ -6,8 +6,11 @@ use tokio::sync::watch;
 
 use crate::salt::signin::Session;
 
-pub struct Access(watch::Sender<Phase>);
+/// The keys of the last sign-in. A task that finds them stale asks for a new sign-in here, and all tasks then
+/// wait for that one, so that a rotation costs the master a single sign-in.
+pub struct SharedSession(watch::Sender<Phase>);
 
+/// Whether there are keys to use.
 enum Phase {
     Down,
     Granted(Rc<Session>),
@@ -15,7 +18,7 @@ enum Phase {
     Renewing,
 }
 
-impl Access {
+impl SharedSession {
     pub fn new() -> Self {
         Self(watch::Sender::new(Phase::Down))
     }
@@ -29,14 +32,14 @@ impl Access {
     }
 
     /// Asks for a sign-in, unless there has been one since `used`.
-    pub fn doubt(&self, used: &Rc<Session>) {
+    pub fn ask_for_sign_in(&self, used: &Rc<Session>) {
         if matches!(&*self.0.borrow(), Phase::Granted(session) if Rc::ptr_eq(session, used)) {
             self.0.send_replace(Phase::Renewing);
         }
     }
 
     /// Returns once a sign-in has been asked for.
-    pub async fn doubted(&self) {
+    pub async fn sign_in_asked_for(&self) {
         let _ = self.0.subscribe().wait_for(|phase| matches!(phase, Phase::Renewing)).await;
     }
 
@@ -54,7 +57,7 @@ impl Access {
         if let Some(opened) = open(&session) {
             return Some(opened);
         }
-        self.doubt(&session);
+        self.ask_for_sign_in(&session);
         open(&*self.current().await?)
     }
 }

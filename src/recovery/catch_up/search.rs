@@ -3,10 +3,11 @@
 //! The master fires a return's event first and stores it afterwards. So a debt gets two passes: one as soon as
 //! possible, and a last one for the returns that were still being written or whose events were still on their way.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::span::{Span, Spans, system_time};
 use super::{Clock, SECOND, TAIL};
+use crate::backoff::Backoff;
 
 /// How long the event of a return that was stored before a debt's end gets to arrive by itself.
 const SHORT_GRACE: u64 = 3 * SECOND;
@@ -16,11 +17,12 @@ const LONG_GRACE: u64 = 10 * SECOND;
 const AHEAD: u64 = 2 * SECOND;
 const FIRST_PASS_AFTER: u64 = SHORT_GRACE + SECOND / 2;
 const LAST_PASS_AFTER: u64 = TAIL + LONG_GRACE - SHORT_GRACE;
-/// The seconds before each further try of a pass that could not read everything.
-const RETRY_PAUSES: [u64; 6] = [5, 15, 60, 60, 300, 600];
+/// A pass that could not read everything is made again this often, over a quarter of an hour.
+const RETRIES: u32 = 8;
+const RETRY_PAUSES: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(300));
 
 #[derive(Debug, Clone)]
-pub(super) struct Debt {
+pub(super) struct Search {
     /// When the returns that it is about were stored.
     pub spans: Spans,
     /// When it last grew, by the wall clock.
@@ -29,14 +31,14 @@ pub(super) struct Debt {
     pub due: u64,
     /// Given once the first pass is over: the times that are still to be searched.
     rest: Option<Span>,
-    failures: usize,
+    retries: Backoff,
 }
 
 /// One pass over the job cache.
 #[derive(Debug)]
 pub struct Pass {
     pub upper: usize,
-    debt: Debt,
+    search: Search,
     began: u64,
     since: u64,
     /// The oldest return that was not sent because its event may yet come.
@@ -45,24 +47,24 @@ pub struct Pass {
 
 /// How a pass ended.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum PassEnd {
     Done,
     /// It could not read everything, and is made again after this many seconds.
     Retry(Span, u64),
     GivenUp(Span),
 }
 
-impl Debt {
+impl Search {
     /// Adds to a debt, which then starts again with its first pass.
-    pub fn grow(debt: &mut Option<Self>, spans: impl IntoIterator<Item = Span>, now: Clock) {
-        let mut all = debt.take().map(|debt| debt.spans).unwrap_or_default();
+    pub fn grow(search: &mut Option<Self>, spans: impl IntoIterator<Item = Span>, now: Clock) {
+        let mut all = search.take().map(|search| search.spans).unwrap_or_default();
         all.extend(spans);
-        *debt = all.hull().map(|_| Self {
+        *search = all.hull().map(|_| Self {
             spans: all,
             end: now.wall,
             due: now.uptime + FIRST_PASS_AFTER,
             rest: None,
-            failures: 0,
+            retries: RETRY_PAUSES,
         });
     }
 
@@ -71,7 +73,7 @@ impl Debt {
     pub fn begin(&self, upper: usize, complete_from: u64, now: Clock) -> Pass {
         let earliest = self.spans.hull().map_or(complete_from, |all| all.from.min(complete_from));
         let since = self.rest.map_or(earliest, |rest| rest.from);
-        Pass { upper, debt: self.clone(), began: now.wall, since, undecided: None }
+        Pass { upper, search: self.clone(), began: now.wall, since, undecided: None }
     }
 }
 
@@ -81,12 +83,12 @@ impl Pass {
     }
 
     pub(super) fn covers(&self, stored: u64, complete_from: u64) -> bool {
-        stored >= complete_from || self.debt.spans.contains(stored)
+        stored >= complete_from || self.search.spans.contains(stored)
     }
 
     /// Whether the event of a return would have been read by now, if it were to come. The bus is `lag` behind.
     pub(super) fn is_overdue(&mut self, stored: u64, lag: u64, now: Clock) -> bool {
-        let grace = if stored <= self.debt.end { SHORT_GRACE } else { LONG_GRACE };
+        let grace = if stored <= self.search.end { SHORT_GRACE } else { LONG_GRACE };
         let is_overdue = stored + grace + lag <= now.wall || stored > now.wall + AHEAD;
         if !is_overdue {
             self.undecided = Some(self.undecided.map_or(stored, |oldest| oldest.min(stored)));
@@ -95,24 +97,27 @@ impl Pass {
     }
 
     /// Gives what is still owed after it.
-    pub(super) fn finish(self, read_all: bool, now: Clock) -> (Option<Debt>, Verdict) {
-        let Self { mut debt, began, undecided, .. } = self;
+    pub(super) fn finish(self, read_all: bool, now: Clock) -> (Option<Search>, PassEnd) {
+        let Self { mut search, began, undecided, .. } = self;
         if !read_all {
-            let span = debt.spans.hull().unwrap_or(Span { from: self.since, until: began });
-            let Some(&pause) = RETRY_PAUSES.get(debt.failures) else { return (None, Verdict::GivenUp(span)) };
-            (debt.failures, debt.due) = (debt.failures + 1, now.uptime + pause * SECOND);
-            return (Some(debt), Verdict::Retry(span, pause));
+            let span = search.spans.hull().unwrap_or(Span { from: self.since, until: began });
+            if search.retries.pauses() == RETRIES {
+                return (None, PassEnd::GivenUp(span));
+            }
+            let pause = search.retries.pause().as_secs();
+            search.due = now.uptime + pause * SECOND;
+            return (Some(search), PassEnd::Retry(span, pause));
         }
-        let (rest, pause) = match (debt.rest, undecided) {
+        let (rest, pause) = match (search.rest, undecided) {
             (None, _) => {
                 let from = undecided.unwrap_or(began).min(began.saturating_sub(AHEAD));
                 (Span { from, until: began + TAIL - SHORT_GRACE }, LAST_PASS_AFTER)
             }
             (Some(rest), Some(from)) if from <= rest.until => (Span { from, ..rest }, SHORT_GRACE),
-            _ => return (None, Verdict::Done),
+            _ => return (None, PassEnd::Done),
         };
-        debt.spans.remove(Span { from: 0, until: rest.from.saturating_sub(1) });
-        (debt.rest, debt.due) = (Some(rest), now.uptime + pause);
-        (Some(debt), Verdict::Done)
+        search.spans.remove(Span { from: 0, until: rest.from.saturating_sub(1) });
+        (search.rest, search.due) = (Some(rest), now.uptime + pause);
+        (Some(search), PassEnd::Done)
     }
 }

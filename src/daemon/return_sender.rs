@@ -18,7 +18,7 @@ const POLL: Duration = Duration::from_millis(5);
 /// How long the other upper masters get once one is connected, since a route can depend on which are.
 const STRAGGLERS: Duration = Duration::from_secs(2);
 
-pub struct Courier {
+pub struct ReturnSender {
     hub: Rc<Hub>,
     uppers: usize,
     patience: Duration,
@@ -40,7 +40,7 @@ pub struct Stalled {
     links: String,
 }
 
-impl Courier {
+impl ReturnSender {
     /// Connects and does `work`. Each wait in it fails after `patience` without a delivery.
     pub fn run<T>(
         settings: &Settings,
@@ -54,11 +54,11 @@ impl Courier {
         }
         on_one_thread(async {
             let identity = Identity::load(&settings)?;
-            let hub = Hub::new(&settings, StateDir::latest_jobs(&state_dirs), Role::Courier)?;
-            let courier = Self { hub, uppers: settings.uppers.len(), patience };
-            let links = courier.hub.run(&settings, identity, |relay, _| relay.take_notices().for_each(drop));
+            let hub = Hub::new(&settings, StateDir::latest_jobs(&state_dirs), Role::ReturnSender)?;
+            let sender = Self { hub, uppers: settings.uppers.len(), patience };
+            let links = sender.hub.run(&settings, identity, |relay, _| relay.take_notices().for_each(drop));
             tokio::select! {
-                done = async { courier.connect().await?; work(&courier).await } => Ok(done?),
+                done = async { sender.connect().await?; work(&sender).await } => Ok(done?),
                 _ = links => Err("the upper master turned the relay away".into()),
             }
         })?

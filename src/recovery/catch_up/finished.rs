@@ -13,10 +13,10 @@ pub(super) const MAX_ENTRIES: usize = 300_000;
 const KEPT_ENTRIES: usize = 250_000;
 
 /// A return's key, then the second in which it was fired, both little-endian. The bookmark stores these bytes.
-pub(super) type Entry = [u8; 12];
+pub(super) type FinishedKey = [u8; 12];
 
-pub(super) struct Ledger {
-    entries: Vec<Entry>,
+pub(super) struct FinishedReturns {
+    entries: Vec<FinishedKey>,
     /// The keys of the entries. It is made when first needed, which in most runs is never.
     index: Option<HashSet<u64>>,
     /// How many of the entries are on disk. None once some were removed, so that all must be written again.
@@ -25,7 +25,7 @@ pub(super) struct Ledger {
     pub complete_from: u64,
 }
 
-impl Ledger {
+impl FinishedReturns {
     pub fn new(complete_from: u64) -> Self {
         Self { entries: Vec::new(), index: None, saved: None, complete_from }
     }
@@ -37,7 +37,7 @@ impl Ledger {
         self.restore(entry);
     }
 
-    pub fn restore(&mut self, entry: Entry) {
+    pub fn restore(&mut self, entry: FinishedKey) {
         self.entries.push(entry);
         self.index.iter_mut().for_each(|index| _ = index.insert(key(&entry)));
     }
@@ -57,11 +57,12 @@ impl Ledger {
     /// Forgets what was fired before `horizon`, and then the oldest until there is room. Those in `needed` go last.
     pub fn prune(&mut self, horizon: u64, needed: &Spans) {
         let (count, mut latest) = (self.entries.len(), None);
-        let mut forget = |entry: Entry| latest = latest.max(Some(fired(&entry)));
-        let is_old = |entry: &mut Entry| fired(entry) < horizon && !needed.contains(fired(entry));
+        let mut forget = |entry: FinishedKey| latest = latest.max(Some(fired(&entry)));
+        let is_old = |entry: &mut FinishedKey| fired(entry) < horizon && !needed.contains(fired(entry));
         self.entries.extract_if(.., is_old).for_each(&mut forget);
         if self.is_full() {
-            let worth = |entry: &Entry| std::cmp::Reverse((needed.contains(fired(entry)), fired(entry)));
+            let worth =
+                |entry: &FinishedKey| std::cmp::Reverse((needed.contains(fired(entry)), fired(entry)));
             self.entries.select_nth_unstable_by_key(KEPT_ENTRIES, worth);
             self.entries.drain(KEPT_ENTRIES..).for_each(&mut forget);
         }
@@ -73,16 +74,16 @@ impl Ledger {
     }
 
     /// The entries to write, and whether they replace all that were written before.
-    pub fn take_unsaved(&mut self, wants_all: bool) -> (&[Entry], bool) {
+    pub fn take_unsaved(&mut self, wants_all: bool) -> (&[FinishedKey], bool) {
         let saved = self.saved.replace(self.entries.len()).filter(|_| !wants_all);
         (&self.entries[saved.unwrap_or(0)..], saved.is_none())
     }
 }
 
-fn key([key @ .., _, _, _, _]: &Entry) -> u64 {
+fn key([key @ .., _, _, _, _]: &FinishedKey) -> u64 {
     u64::from_le_bytes(*key)
 }
 
-fn fired([_, _, _, _, _, _, _, _, second @ ..]: &Entry) -> u64 {
+fn fired([_, _, _, _, _, _, _, _, second @ ..]: &FinishedKey) -> u64 {
     u64::from(u32::from_le_bytes(*second)) * SECOND
 }
