@@ -8,6 +8,8 @@ pub mod config;
 pub mod contract;
 pub mod daemon;
 pub mod doctor;
+pub mod escape;
+pub mod log_limit;
 pub mod lower;
 pub mod process;
 pub mod queue;

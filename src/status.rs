@@ -201,6 +201,26 @@ pub struct JobStatus {
     pub silent_minions: Vec<String>,
 }
 
+/// One job that was asked for by its jid: how far it has come on its way down, and its returns on their way up.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobDetail {
+    #[serde(flatten)]
+    pub job: JobStatus,
+    /// `waiting`, or what became of it, as in [`UpperStatus::jobs`]. None if it did not come from above in this run.
+    pub publication: Option<String>,
+    /// Returns that were acknowledged. One that goes to several upper masters counts for each.
+    pub delivered: u64,
+    /// Returns that are waiting or in flight, by upper master.
+    pub queued: Counts,
+}
+
+/// The part of a [`Status`] that only recovery knows.
+#[derive(Debug, Clone, Default)]
+pub struct RecoveryStatus {
+    pub catching_up: u64,
+    pub spool: Option<SpoolStatus>,
+}
+
 /// One recent breach of the contract.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct ViolationStatus {

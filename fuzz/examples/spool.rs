@@ -4,7 +4,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use arbitrary::Arbitrary;
-use syndic_relay::recovery::spool::record::{self, SpoolRecord, Section};
+use syndic_relay::recovery::spool::record::{self, SpoolRecord, RecordKind};
 
 #[derive(Arbitrary, Debug, Hash)]
 enum Piece<'a> {
@@ -28,9 +28,9 @@ libfuzzer_sys::fuzz_target!(|pieces: Vec<Piece<'_>>| {
     let (mut segment, mut written, mut harmed, mut removed) = (vec![], vec![], vec![], vec![]);
     for (index, piece) in (0..).zip(&pieces) {
         let (entry, harm) = match piece {
-            Piece::Item { upper, payload, harm } => (SpoolRecord { section: Section::Queue(upper), payload }, harm),
-            Piece::Ledger(payload, harm) => (SpoolRecord { section: Section::Finished, payload }, harm),
-            Piece::Mark(payload, harm) => (SpoolRecord { section: Section::Mark, payload }, harm),
+            Piece::Item { upper, payload, harm } => (SpoolRecord { kind: RecordKind::Queue(upper), payload }, harm),
+            Piece::Ledger(payload, harm) => (SpoolRecord { kind: RecordKind::Finished, payload }, harm),
+            Piece::Mark(payload, harm) => (SpoolRecord { kind: RecordKind::Mark, payload }, harm),
             Piece::Removal(runs) => {
                 let runs: Vec<_> = runs.iter().map(|&(first, last)| first.into()..=last.into()).collect();
                 record::write_removal(&runs, salt, &mut segment);

@@ -3,6 +3,7 @@
 //! - `/healthz`: 200 while the relay's event loop turns.
 //! - `/readyz`: 503 with the reason, unless jobs can go down and returns can go up.
 //! - `/status`: the snapshot as JSON.
+//! - `/jobs/<jid>`: one job as JSON.
 //! - `/metrics`: the same for Prometheus.
 //! - `/`: a page that polls `/status`.
 
@@ -12,11 +13,21 @@ use hyper::header::{self, HeaderValue};
 use hyper::{Method, Response, StatusCode};
 
 use super::{metrics, page};
-use crate::status::Status;
+use crate::status::{JobDetail, Status};
 
 type Reply = Response<Full<Bytes>>;
 
-pub fn respond(method: &Method, path: &str, status: &dyn Fn() -> Status) -> Reply {
+/// What the routes may ask of the relay.
+pub trait RelayView {
+    fn status(&self) -> Status;
+
+    /// The status without its lists of jobs and violations, which takes far less work.
+    fn summary(&self) -> Status;
+
+    fn job(&self, jid: &str) -> Option<JobDetail>;
+}
+
+pub fn respond(method: &Method, path: &str, relay: &dyn RelayView) -> Reply {
     if method != Method::GET && method != Method::HEAD {
         let mut reply = text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are allowed\n");
         reply.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
@@ -24,16 +35,23 @@ pub fn respond(method: &Method, path: &str, status: &dyn Fn() -> Status) -> Repl
     }
     match path {
         "/healthz" => text(StatusCode::OK, "ok\n"),
-        "/readyz" => readiness(&status()),
-        "/status" => encoded("application/json", serde_json::to_string(&status()).ok()),
-        "/metrics" => encoded(metrics::CONTENT_TYPE, metrics::encode(status()).ok()),
+        "/readyz" => readiness(&relay.summary()),
+        "/status" => encoded("application/json", serde_json::to_string(&relay.status()).ok()),
+        "/metrics" => encoded(metrics::CONTENT_TYPE, metrics::encode(relay.summary()).ok()),
         "/" => {
             let mut reply = reply(StatusCode::OK, "text/html; charset=utf-8", page::HTML.as_str());
             let policy = HeaderValue::from_static(page::POLICY.as_str());
             reply.headers_mut().insert(header::CONTENT_SECURITY_POLICY, policy);
             reply
         }
-        _ => text(StatusCode::NOT_FOUND, "not found: try /, /healthz, /readyz, /status or /metrics\n"),
+        _ => match path.strip_prefix("/jobs/").map(|jid| relay.job(jid)) {
+            Some(Some(job)) => encoded("application/json", serde_json::to_string(&job).ok()),
+            Some(None) => text(StatusCode::NOT_FOUND, "no such job is in the job table\n"),
+            None => text(
+                StatusCode::NOT_FOUND,
+                "not found: try /, /healthz, /readyz, /status, /jobs/<jid> or /metrics\n",
+            ),
+        },
     }
 }
 

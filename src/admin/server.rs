@@ -9,11 +9,11 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::{JoinHandle, spawn_local};
+use tokio_util::net::Listener;
 
-use super::routes;
-use crate::status::Status;
+use super::routes::{self, RelayView};
 
 /// One more closes the oldest, so that idle connections cannot lock a health check out.
 pub(super) const MAX_CONNECTIONS: usize = 32;
@@ -23,13 +23,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// A failing `accept` usually means no file descriptors, and would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 
-/// Answers on `listener` for as long as it is polled. Must run in a `LocalSet`.
-pub async fn serve(listener: std::net::TcpListener, status: impl Fn() -> Status + 'static) {
-    let listener = match listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener)) {
-        Ok(listener) => listener,
-        Err(error) => return tracing::error!("cannot serve admin_listen: {error}"),
-    };
-    let status: Rc<dyn Fn() -> Status> = Rc::new(status);
+/// Answers on a TCP or Unix `listener` for as long as it is polled. Must run in a `LocalSet`.
+pub async fn serve(mut listener: impl Listener<Io: Unpin + 'static>, relay: Rc<dyn RelayView>) {
     let mut open = VecDeque::<JoinHandle<()>>::new();
     loop {
         match listener.accept().await {
@@ -40,21 +35,21 @@ pub async fn serve(listener: std::net::TcpListener, status: impl Fn() -> Status 
                 {
                     oldest.abort();
                 }
-                open.push_back(spawn_local(answer(stream, status.clone())));
+                open.push_back(spawn_local(answer(stream, relay.clone())));
                 // Lets a request that has already come be answered before later ones can push it out.
                 tokio::task::yield_now().await;
             }
             Err(error) => {
-                tracing::warn!("cannot accept a connection on admin_listen: {error}");
+                tracing::warn!("cannot accept an admin connection: {error}");
                 tokio::time::sleep(ACCEPT_PAUSE).await;
             }
         }
     }
 }
 
-async fn answer(stream: TcpStream, status: Rc<dyn Fn() -> Status>) {
+async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, relay: Rc<dyn RelayView>) {
     let service = service_fn(|request| {
-        ready(Ok::<_, Infallible>(routes::respond(request.method(), request.uri().path(), &*status)))
+        ready(Ok::<_, Infallible>(routes::respond(request.method(), request.uri().path(), &*relay)))
     });
     let connection = http1::Builder::new()
         .keep_alive(false)

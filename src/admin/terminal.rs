@@ -1,12 +1,32 @@
 //! The snapshot as text for a terminal, with what the page shows.
 
-use crate::process::Escaped;
-use crate::status::{Counts, Flow, JobStatus, Status, UpperStatus};
+use crate::escape::Escaped;
+use crate::status::{Counts, Flow, JobDetail, JobStatus, Status, UpperStatus};
 
 /// `earlier` is a snapshot of the same process, from which rates are worked out.
 pub fn render(status: &Status, earlier: Option<&Status>) -> String {
     let view = View { status, earlier: earlier.filter(|e| e.uptime_seconds < status.uptime_seconds) };
     [view.summary(), view.links(), view.flows(), view.jobs(), view.violations()].join("\n")
+}
+
+/// One job: its way down, its minions, and the way of its returns up.
+pub fn render_job(JobDetail { job, publication, delivered, queued }: &JobDetail) -> String {
+    let origin = job.origin.as_deref().unwrap_or("below");
+    let mut rows = vec![
+        ["Job".into(), format!("{}: {}", job.jid, job.fun)],
+        ["From".into(), format!("{origin}, first heard of {} ago", duration(job.age_seconds))],
+    ];
+    rows.extend(publication.as_ref().map(|state| ["Publication".into(), state.clone()]));
+    rows.extend([
+        [
+            "Minions".into(),
+            format!("{} expected, {} answered, {} failed", job.expected, job.answered, job.failed),
+        ],
+        ["Silent".into(), silent(job)],
+        ["Acknowledged".into(), format!("{delivered} returns")],
+        ["Queued".into(), reasons(queued)],
+    ]);
+    columns(rows)
 }
 
 /// The status to show, with an earlier one from which rates are worked out.

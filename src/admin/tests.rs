@@ -1,13 +1,36 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::rc::Rc;
 use std::time::Duration;
 
 use hyper::{Method, StatusCode};
 use tokio::task::{LocalSet, spawn_blocking, spawn_local};
 
+use super::client::RelayAddress;
 use super::server::{MAX_CONNECTIONS, MAX_HEAD_BYTES};
-use super::{client, metrics, routes, serve, terminal};
-use crate::status::{FORMAT_VERSION, JobStatus, LinkState, Status, UpperStatus};
+use super::{RelayView, client, metrics, routes, serve, socket, terminal};
+use crate::status::{FORMAT_VERSION, JobDetail, JobStatus, LinkState, Status, UpperStatus};
+
+impl RelayView for Status {
+    fn status(&self) -> Status {
+        self.clone()
+    }
+
+    fn summary(&self) -> Status {
+        self.clone()
+    }
+
+    fn job(&self, jid: &str) -> Option<JobDetail> {
+        let job = self.recent_jobs.iter().find(|job| job.jid == jid)?.clone();
+        Some(JobDetail { job, ..JobDetail::default() })
+    }
+}
+
+fn asynchronous(listener: TcpListener) -> tokio::net::TcpListener {
+    listener.set_nonblocking(true).unwrap();
+    listener.try_into().unwrap()
+}
 
 fn status(bus: bool, links: &[LinkState]) -> Status {
     let upper = |(n, &state)| UpperStatus { name: format!("top{n}"), state, ..Default::default() };
@@ -26,7 +49,7 @@ async fn against(status: Status, client: impl FnOnce(String) + Send + 'static) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let test = async {
-        spawn_local(serve(listener, move || status.clone()));
+        spawn_local(serve(asynchronous(listener), Rc::new(status)));
         spawn_blocking(move || client(address)).await.unwrap();
     };
     LocalSet::new().run_until(test).await;
@@ -48,7 +71,7 @@ fn exchange(address: &str, request: &str) -> String {
 #[test]
 fn ready_needs_the_bus_and_one_upper_master() {
     use LinkState::{Connected, Connecting, Pending, Rejected};
-    let code = |path, status: Status| routes::respond(&Method::GET, path, &|| status.clone()).status();
+    let code = |path, status: Status| routes::respond(&Method::GET, path, &status).status();
     assert_eq!(code("/readyz", status(true, &[Connecting, Connected])), StatusCode::OK);
     for unready in [status(false, &[Connected]), status(true, &[Connecting, Pending, Rejected])] {
         assert_eq!(code("/readyz", unready.clone()), StatusCode::SERVICE_UNAVAILABLE);
@@ -104,7 +127,7 @@ async fn a_request_that_never_ends_is_cut_off() {
     stream.write_all(b"GET / HT").unwrap();
     let reader = std::thread::spawn(|| answer(stream));
     let test = async {
-        spawn_local(serve(listener, ready));
+        spawn_local(serve(asynchronous(listener), Rc::new(ready())));
         while !reader.is_finished() {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
@@ -115,9 +138,10 @@ async fn a_request_that_never_ends_is_cut_off() {
 
 #[tokio::test]
 async fn the_client_reads_its_own_format_and_no_other() {
-    against(ready(), |address| assert_eq!(client::status(&address).unwrap(), ready())).await;
+    against(ready(), |address| assert_eq!(client::status(&RelayAddress::Tcp(address)).unwrap(), ready()))
+        .await;
     against(Status { v: 99, ..ready() }, |address| {
-        assert!(client::status(&address).unwrap_err().to_string().contains("format 99"));
+        assert!(client::status(&RelayAddress::Tcp(address)).unwrap_err().to_string().contains("format 99"));
     })
     .await;
 }
@@ -163,4 +187,31 @@ fn the_terminal_view_has_rates_and_no_control_characters() {
     assert!(text.contains(r"3: web\u{1b}[2J\n1 and 2 more"), "{text}");
     let after_a_restart = terminal::render(&ready(), Some(&later));
     assert!(after_a_restart.contains("returns to top0  - "), "{after_a_restart}");
+}
+
+#[tokio::test]
+async fn the_socket_is_private_and_works_in_a_deep_folder_and_after_a_crash() {
+    let root = tempfile::tempdir().unwrap();
+    let dir = root.path().join("long-".repeat(40));
+    std::fs::create_dir(&dir).unwrap();
+    std::mem::forget(socket::listen(&dir).unwrap().1);
+    let (listener, file) = socket::listen(&dir).unwrap();
+    let path = dir.join(socket::SOCKET_FILE);
+    assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    let status = Status { recent_jobs: vec![JobStatus { jid: "1".into(), ..Default::default() }], ..ready() };
+    let ask = move || {
+        let job = |jid| {
+            client::job(&RelayAddress::StateDir(dir.clone()), &crate::salt::ids::Jid::new(jid).unwrap())
+        };
+        ["1", "2"].map(|jid| job(jid).unwrap().is_some())
+    };
+    let tasks = LocalSet::new();
+    let known = tasks.run_until(async {
+        spawn_local(serve(listener, Rc::new(status)));
+        spawn_blocking(ask).await.unwrap()
+    });
+    assert_eq!(known.await, [true, false]);
+    drop(file);
+    assert!(!path.exists());
 }

@@ -13,7 +13,7 @@ pub use reader::{CaptureError, CaptureFault, MAX_EVENT_BYTES, Reader, SavedEvent
 
 use std::fmt::Write;
 
-use crate::process::{Escaped, is_unsafe};
+use crate::escape::{Escaped, is_unsafe};
 use crate::salt::event::Event;
 use json::Form;
 

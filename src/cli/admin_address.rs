@@ -1,28 +1,38 @@
 //! The flags that find a running relay, for `status` and `health`.
 
+use std::path::Path;
+
 use super::ConfigDir;
-use crate::admin::client;
-use crate::process::exit;
+use crate::admin::client::{self, RelayAddress};
+use crate::admin::socket::SOCKET_FILE;
+use crate::recovery::state::latest_first;
 
 #[derive(clap::Args)]
 pub struct AdminAddress {
     #[command(flatten)]
     config_dir: ConfigDir,
-    /// Ask here instead of at the config's admin_listen
+    /// Ask here instead of at the config's admin_listen or the relay's socket
     #[arg(long, value_name = "HOST:PORT")]
     address: Option<String>,
 }
 
 impl AdminAddress {
-    /// Gives `host:port`, or prints why there is none.
-    pub fn find(self) -> Option<String> {
-        self.address.or_else(|| {
-            let listen = self.config_dir.load().ok()?.relay.admin_listen;
-            if listen.is_none() {
-                let cure = "set syndic_relay.admin_listen (127.0.0.1:9450, say) in the master's config";
-                super::fail(exit::FAILURE, format!("the relay cannot be asked: {cure} and restart it"));
-            }
-            Some(client::local_address(listen?).to_string())
-        })
+    /// Gives where the relay listens, or prints why the config cannot say.
+    pub fn find(self) -> Option<RelayAddress> {
+        if let Some(address) = self.address {
+            return Some(RelayAddress::Tcp(address));
+        }
+        let settings = self.config_dir.load().ok()?;
+        // Any user can ask there, so it comes before the socket.
+        if let Some(listen) = settings.relay.admin_listen {
+            return Some(RelayAddress::Tcp(client::local_address(listen).to_string()));
+        }
+        let candidates = settings.state_dirs();
+        let dirs = latest_first(&candidates);
+        // A folder that this user may not look into can have the socket as well.
+        let may_have_socket = |dir: &&&Path| !matches!(dir.join(SOCKET_FILE).try_exists(), Ok(false));
+        let has_socket = |dir: &&&Path| dir.join(SOCKET_FILE).exists();
+        let dir = dirs.iter().find(has_socket).or(dirs.iter().find(may_have_socket)).or(dirs.first())?;
+        Some(RelayAddress::StateDir(dir.into()))
     }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use crate::capture::Reader;
-use crate::process::Escaped;
+use crate::escape::Escaped;
 
 /// The captures were read, and something is wrong with their returns.
 pub const FOUND: u8 = 1;

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::captures::{self, FOUND};
 use crate::capture::for_terminal;
 use crate::contract::{self, Violation};
-use crate::process::Escaped;
+use crate::escape::Escaped;
 use crate::salt::event::Tag;
 
 #[derive(clap::Args)]

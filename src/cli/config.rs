@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::ConfigDir;
-use crate::process::Escaped;
+use crate::escape::Escaped;
 
 #[derive(clap::Args)]
 pub struct Args {

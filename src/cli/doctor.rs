@@ -14,6 +14,9 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Print the settings in force after the checks; the JSON always has them
+    #[arg(long)]
+    settings: bool,
     /// Exit 1 on a warning too
     #[arg(long)]
     strict: bool,
@@ -21,7 +24,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> ExitCode {
     let report = doctor::examine(&args.config_dir.path);
-    let printed = super::print(if args.json { format!("{:#}\n", report.json()) } else { report.text() });
+    let printed =
+        super::print(if args.json { format!("{:#}\n", report.json()) } else { report.text(args.settings) });
     let has_failed = report.failures() > 0 || (args.strict && report.warnings() > 0);
     if has_failed { ExitCode::from(exit::FAILURE) } else { printed }
 }

@@ -25,7 +25,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::process::{Escaped, exit};
+use crate::escape::Escaped;
+use crate::process::exit;
 use config_dir::ConfigDir;
 
 /// Carries Salt jobs down from upper masters, and whole returns and events up.
@@ -58,7 +59,7 @@ enum Command {
     Quarantine(quarantine::Args),
     /// Send returns up again from the lower master's job cache
     Replay(replay::Args),
-    /// Show the links, backlog, recent jobs and violations of the running relay
+    /// Show the links, backlog, recent jobs and violations of the running relay, or one job
     Status(status::Args),
     /// Print a master's event bus as it happens
     Tap(tap::Args),

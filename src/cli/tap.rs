@@ -18,8 +18,9 @@ use super::captures::warn;
 use super::{ConfigDir, config_dir};
 use crate::capture;
 use crate::config::{self, LowerSettings};
+use crate::escape::Escaped;
 use crate::lower::bus::Bus;
-use crate::process::{Escaped, exit};
+use crate::process::exit;
 use crate::salt::event::Event;
 
 /// How much may wait for a slow reader of the output before events are dropped.

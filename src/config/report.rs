@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::Settings;
-use crate::process::Escaped;
+use crate::escape::Escaped;
 
 impl Settings {
     /// One line for each setting: its name, its value and where it came from.

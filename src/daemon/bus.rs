@@ -7,7 +7,7 @@ use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::Hub;
+use super::driver::Driver;
 use crate::config::LowerSettings;
 use crate::lower::bus::Bus;
 use crate::process::disk;
@@ -20,7 +20,8 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 const QUIET: Duration = Duration::from_millis(20);
 const LAST_READS: Duration = Duration::from_secs(1);
 
-/// About two reads of a full socket. Fewer make small requests, and more push events out of the processor's cache.
+/// How much is read before the other tasks get a turn: about two full sockets. With less the requests are small,
+/// and with more the events have left the processor's cache by the time they are encrypted.
 const TURN_BYTES: usize = 384 << 10;
 
 /// A master writes its events one at a time, and to wake for each costs more than to forward it. So after a
@@ -28,19 +29,19 @@ const TURN_BYTES: usize = 384 << 10;
 const SMALL_READ: usize = 32 << 10;
 const GATHER: Duration = Duration::from_millis(1);
 
-/// Reads until `stop`. `on_change` hears whether the bus is connected, each time that changes and at first.
-pub async fn read(hub: &Hub, lower: &LowerSettings, stop: &CancellationToken, on_change: impl Fn(bool)) {
-    while let Some(mut bus) = stop.run_until_cancelled(connect(hub, lower, &on_change)).await {
+/// Reads until `stop`.
+pub async fn read(driver: &Driver, lower: &LowerSettings, stop: &CancellationToken) {
+    while let Some(mut bus) = stop.run_until_cancelled(connect(driver, lower)).await {
         let lost = stop.run_until_cancelled(async {
             loop {
-                if let Err(error) = read_some(hub, &mut bus).await {
+                if let Err(error) = read_some(driver, &mut bus).await {
                     return error;
                 }
             }
         });
         let Some(error) = lost.await else {
             let last_reads = async {
-                while let Ok(Ok(_)) = timeout(QUIET, read_once(hub, &mut bus)).await {
+                while let Ok(Ok(_)) = timeout(QUIET, read_once(driver, &mut bus)).await {
                     yield_now().await;
                 }
             };
@@ -48,29 +49,27 @@ pub async fn read(hub: &Hub, lower: &LowerSettings, stop: &CancellationToken, on
             break;
         };
         tracing::warn!("Lost the lower master's event bus: {error}");
-        hub.tell(|relay, _| relay.on_bus_lost());
-        on_change(false);
+        driver.update(|relay, _| relay.on_bus_lost());
         sleep(RECONNECT_PAUSE).await;
     }
-    hub.tell(|relay, _| relay.on_bus_lost());
+    driver.update(|relay, _| relay.on_bus_lost());
 }
 
-async fn connect(hub: &Hub, lower: &LowerSettings, on_change: impl Fn(bool)) -> Bus {
+async fn connect(driver: &Driver, lower: &LowerSettings) -> Bus {
     let mut last_fault = None;
     loop {
-        let cache = hub.cache.clone();
+        let cache = driver.cache.clone();
         let relays =
             disk::JOB_LOOKUPS.run(move || Ok(cache.map(|cache| cache.relays()).unwrap_or_default())).await;
         match Bus::connect(lower).await {
             Ok(bus) => {
                 tracing::info!("Reading the lower master's event bus at {}", lower.bus);
-                hub.tell(|relay, now| relay.on_bus_connected(&relays.unwrap_or_default(), now));
-                on_change(true);
+                driver.update(|relay, now| relay.on_bus_connected(&relays.unwrap_or_default(), now));
                 return bus;
             }
             Err(error) if last_fault.replace(error.kind()) != Some(error.kind()) => {
                 tracing::warn!("Waiting for the lower master's event bus at {}: {error}", lower.bus);
-                on_change(false);
+                driver.update(|relay, _| relay.on_bus_lost());
             }
             Err(_) => {}
         }
@@ -79,11 +78,11 @@ async fn connect(hub: &Hub, lower: &LowerSettings, on_change: impl Fn(bool)) -> 
 }
 
 /// Reads until the other tasks are due a turn. They also get one whenever the bus has nothing to read.
-async fn read_some(hub: &Hub, bus: &mut Bus) -> io::Result<()> {
+async fn read_some(driver: &Driver, bus: &mut Bus) -> io::Result<()> {
     let mut total = 0;
     while total < TURN_BYTES {
-        let bytes = read_once(hub, bus).await?;
-        if bytes < SMALL_READ && hub.relay().is_behind() {
+        let bytes = read_once(driver, bus).await?;
+        if bytes < SMALL_READ && driver.relay().is_behind() {
             bus.look_away();
             sleep(GATHER).await;
         }
@@ -93,9 +92,9 @@ async fn read_some(hub: &Hub, bus: &mut Bus) -> io::Result<()> {
     Ok(())
 }
 
-async fn read_once(hub: &Hub, bus: &mut Bus) -> io::Result<usize> {
+async fn read_once(driver: &Driver, bus: &mut Bus) -> io::Result<usize> {
     let bytes = bus.fill().await?;
-    hub.tell(|relay, now| {
+    driver.update(|relay, now| {
         while let Some(frame) = bus.next() {
             match frame {
                 Ok(body) => relay.on_event(body, Source::Bus, now),

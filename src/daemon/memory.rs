@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::Hub;
+use super::driver::Driver;
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -22,10 +22,10 @@ pub fn tune() {
     }
 }
 
-pub async fn trim_when_quiet(hub: &Hub) -> ! {
+pub async fn trim_when_quiet(driver: &Driver) -> ! {
     loop {
         tokio::time::sleep(TRIM_INTERVAL).await;
-        if hub.relay().queued_bytes() < QUIET_BYTES {
+        if driver.relay().queued_bytes() < QUIET_BYTES {
             // SAFETY: `malloc_trim` takes an integer, and frees nothing that is in use.
             #[cfg(target_env = "gnu")]
             unsafe {

@@ -1,42 +1,46 @@
 //! The running relay: its tasks, and its life from the first connection to the end of the drain.
 
-mod alarm;
 mod bus;
-mod hub;
-mod job_log;
+mod driver;
 mod lookups;
 mod memory;
-mod recovery;
 mod return_sender;
+mod runtime;
 
 use std::error::Error;
-use std::net::TcpListener;
 use std::process::ExitCode;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-pub use hub::{Hub, Role};
-use recovery::Recovery;
+use driver::{Driver, new_relay};
 pub use return_sender::{ReturnSender, Stalled};
+use runtime::on_one_thread;
+use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::task::{LocalSet, spawn_local};
+use tokio::task::spawn_local;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::admin;
+use crate::admin::socket::SocketFile;
+use crate::admin::{self, RelayView};
 use crate::config::Settings;
-use crate::process::{disk, exit, systemd};
-use crate::recovery::state::StateDir;
+use crate::process::{exit, systemd};
+use crate::recovery::catch_up::LocalCache;
+use crate::recovery::folder::DiskFolder;
+use crate::recovery::spool::{OpenError, claim_spool_dir};
+use crate::recovery::state::claim_state_dir;
+use crate::recovery::{Recovery, Stores};
 use crate::relay::Relay;
 use crate::salt::time::Now;
-use crate::upper::Identity;
-
-/// Threads for reading files, for the four writers and for name look-ups.
-const BLOCKING_THREADS: usize = disk::THREADS + 8;
+use crate::upper::{Identity, Pins};
 
 /// How long the requests that are in flight when the drain ends may take. Without an answer they go again at the
 /// next start, and may repeat.
 const LAST_ANSWERS: Duration = Duration::from_secs(15);
+
+/// How long a disk that does not answer may hold up the exit.
+const CLOSE_LIMIT: Duration = Duration::from_secs(30);
 
 const DRAIN_POLL: Duration = Duration::from_millis(10);
 
@@ -52,25 +56,20 @@ pub fn run(settings: &Settings) -> ExitCode {
     }
 }
 
-/// Runs a future that spawns local tasks, as a [`Hub`] does.
-pub fn on_one_thread<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .max_blocking_threads(BLOCKING_THREADS)
-        .build()?;
-    let result = LocalSet::new().block_on(&runtime, work);
-    // A name look-up cannot be cancelled, and must not hold up the exit.
-    runtime.shutdown_background();
-    Ok(result)
-}
-
 async fn serve(settings: &Settings) -> Result<u8, Box<dyn Error>> {
     let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let identity = Identity::load_or_create(settings)?;
     let state = open_state(settings)?;
-    let hub = Hub::new(settings, state.as_ref().map(StateDir::jobs), Role::Daemon)?;
-    serve_admin(settings, hub.clone())?;
-    let recovery = Recovery::start(settings, &hub, state.as_ref().map(StateDir::bookmark))?;
+    let mut relay = new_relay(settings)?;
+    let recovery = start_recovery(settings, state.clone(), &mut relay).map_err(|error| {
+        format!(
+            "cannot use {} (spool_dir): {error}",
+            settings.relay.spool_dir.clone().unwrap_or_default().display()
+        )
+    })?;
+    let driver = Driver::new(settings, relay, Some(recovery));
+    serve_admin_listen(settings, driver.clone()).await?;
+    let _socket = state.as_deref().and_then(|state| serve_socket(state, driver.clone()));
     spawn_local(systemd::feed_watchdog());
     systemd::ready();
 
@@ -79,35 +78,35 @@ async fn serve(settings: &Settings) -> Result<u8, Box<dyn Error>> {
         let stopped = async {
             either(&mut signals).await;
             systemd::stopping();
-            recovery.stop_catching_up();
+            driver.update_recovery(Recovery::stop_catching_up);
             stop.cancel();
         };
-        tokio::join!(
-            stopped,
-            bus::read(&hub, &settings.lower, &stop, |is_connected| recovery.on_bus(is_connected))
-        );
+        tokio::join!(stopped, bus::read(&driver, &settings.lower, &stop));
         // A second signal cuts the drain short.
         tokio::select! {
-            () = drain(&hub, settings.relay.drain_timeout) => {}
+            () = drain(&driver, settings.relay.drain_timeout) => {}
             () = either(&mut signals) => {}
         }
     };
     let code = tokio::select! {
         biased;
         () = life => 0,
-        code = hub.run(settings, identity, |relay, now| recovery.each_turn(relay, now)) => code,
-        never = memory::trim_when_quiet(&hub) => never,
+        code = driver.run(settings, identity) => code,
+        never = memory::trim_when_quiet(&driver) => never,
     };
-    hub.tell(|relay, _| relay.refill_logs());
-    log_what_is_left(settings, &hub, state.is_some());
-    recovery.close().await;
+    driver.update(|relay, _| relay.refill_logs());
+    log_what_is_left(settings, &driver, state.is_some());
+    if timeout(CLOSE_LIMIT, driver.finish_writing()).await.is_err() {
+        tracing::error!("The disk has not answered for {CLOSE_LIMIT:?}");
+    }
+    driver.update_recovery(Recovery::log_what_is_lost);
     Ok(code)
 }
 
 /// A folder that the operator chose must work. Without one the relay still runs, as `salt-syndic` would.
-fn open_state(settings: &Settings) -> Result<Option<StateDir>, String> {
-    match StateDir::open(&settings.state_dirs()) {
-        Ok(state) => Ok(Some(state)),
+fn open_state(settings: &Settings) -> Result<Option<Arc<dyn DiskFolder>>, String> {
+    match claim_state_dir(&settings.state_dirs()) {
+        Ok(state) => Ok(Some(Arc::new(state))),
         Err(faults) if settings.relay.state_dir.is_some() => Err(format!("cannot use state_dir: {faults}")),
         Err(faults) => {
             tracing::error!(
@@ -119,12 +118,45 @@ fn open_state(settings: &Settings) -> Result<Option<StateDir>, String> {
     }
 }
 
-fn serve_admin(settings: &Settings, hub: Rc<Hub>) -> Result<(), String> {
+fn start_recovery(
+    settings: &Settings,
+    state: Option<Arc<dyn DiskFolder>>,
+    relay: &mut Relay,
+) -> Result<Recovery, OpenError> {
+    let spool = settings.relay.spool_dir.as_deref().map(claim_spool_dir).transpose()?;
+    let stores = Stores {
+        state,
+        spool: spool.map(|folder| Arc::new(folder) as _),
+        cache: LocalCache::open(settings).map(|cache| Arc::new(cache) as _),
+        // Whatever has run here has pinned a master's key.
+        has_run_before: settings
+            .uppers
+            .iter()
+            .any(|master| !matches!(Pins::new(settings, master).pinned(), Ok(None))),
+    };
+    Recovery::start(settings, stores, relay, Now::read())
+}
+
+async fn serve_admin_listen(settings: &Settings, driver: Rc<Driver>) -> Result<(), String> {
     let Some(address) = settings.relay.admin_listen else { return Ok(()) };
-    let listener = TcpListener::bind(address)
-        .map_err(|error| format!("cannot listen on {address} (admin_listen): {error}"))?;
-    spawn_local(admin::serve(listener, move || hub.relay().status(Now::read())));
+    let listener = TcpListener::bind(address).await;
+    let listener = listener.map_err(|error| format!("cannot listen on {address} (admin_listen): {error}"))?;
+    spawn_local(admin::serve(listener, driver));
     Ok(())
+}
+
+/// Nobody asked for the socket, so the relay runs without it on a file system that cannot hold one.
+fn serve_socket(state: &dyn DiskFolder, driver: Rc<Driver>) -> Option<SocketFile> {
+    let (listener, file) = admin::socket::listen(state.path())
+        .inspect_err(|error| {
+            let dir = state.path().display();
+            tracing::warn!(
+                "Cannot make a socket in {dir}, so `status` and `health` need admin_listen: {error}"
+            );
+        })
+        .ok()?;
+    spawn_local(admin::serve(listener, driver));
+    Some(file)
 }
 
 async fn either([first, second]: &mut [Signal; 2]) {
@@ -134,20 +166,20 @@ async fn either([first, second]: &mut [Signal; 2]) {
     }
 }
 
-async fn drain(hub: &Hub, limit: Duration) {
+async fn drain(driver: &Driver, limit: Duration) {
     let until = async |is_done: fn(&Relay) -> bool| {
-        while !is_done(&hub.relay()) {
+        while !is_done(&driver.relay()) {
             sleep(DRAIN_POLL).await;
         }
     };
     timeout(limit, until(Relay::is_drained)).await.ok();
-    hub.tell(|relay, _| relay.stop_sending());
+    driver.update(|relay, _| relay.stop_sending());
     timeout(LAST_ANSWERS, until(|relay| !relay.awaits_answers())).await.ok();
 }
 
-fn log_what_is_left(settings: &Settings, hub: &Hub, has_bookmark: bool) {
-    let status = hub.relay().status(Now::read());
-    let can_rebuild = hub.cache.as_ref().is_ok_and(|cache| cache.holds_returns().is_ok());
+fn log_what_is_left(settings: &Settings, driver: &Driver, has_bookmark: bool) {
+    let status = driver.summary();
+    let can_rebuild = driver.cache.as_ref().is_some_and(|cache| cache.holds_returns().is_ok());
     let fate = match (&settings.relay.spool_dir, can_rebuild) {
         (Some(_), _) => "the spool keeps them for the next start",
         (None, true) if has_bookmark => "the events are lost, and the next start rebuilds the returns",
@@ -173,9 +205,4 @@ fn log_what_is_left(settings: &Settings, hub: &Hub, has_bookmark: bool) {
         tracing::warn!("Stopping with {} jobs not published on the lower master", status.lower.jobs_held);
     }
     tracing::info!("Stopped");
-}
-
-/// Does blocking work away from the relay's thread.
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.expect("a panic ends the process, and nothing cancels the work")
 }

@@ -2,24 +2,29 @@
 
 use std::error::Error;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Hub, Role, on_one_thread};
+use super::driver::{Driver, new_relay};
+use super::runtime::on_one_thread;
+use crate::admin::RelayView;
 use crate::config::{OnViolation, Settings};
-use crate::recovery::state::StateDir;
-use crate::relay::Source;
-use crate::salt::time::Now;
-use crate::status::{LinkState, Status};
+use crate::recovery::folder::RealFolder;
+use crate::recovery::restore_history;
+use crate::recovery::state::{JOBS_FILE, Journal, latest_first};
+use crate::relay::{Source, UpperId};
+use crate::status::LinkState;
 use crate::upper::Identity;
 
 const POLL: Duration = Duration::from_millis(5);
 /// How long the other upper masters get once one is connected, since a route can depend on which are.
 const STRAGGLERS: Duration = Duration::from_secs(2);
 
+/// A relay without a bus or a recovery, which `replay` and `quarantine send` give returns to.
 pub struct ReturnSender {
-    hub: Rc<Hub>,
+    driver: Rc<Driver>,
     uppers: usize,
     patience: Duration,
 }
@@ -33,6 +38,7 @@ pub struct Progress {
     pub failed: u64,
 }
 
+/// Nothing was delivered for as long as the command would wait.
 #[derive(Debug, thiserror::Error)]
 #[error("no progress for {seconds} s: {links}")]
 pub struct Stalled {
@@ -54,9 +60,15 @@ impl ReturnSender {
         }
         on_one_thread(async {
             let identity = Identity::load(&settings)?;
-            let hub = Hub::new(&settings, StateDir::latest_jobs(&state_dirs), Role::ReturnSender)?;
-            let sender = Self { hub, uppers: settings.uppers.len(), patience };
-            let links = sender.hub.run(&settings, identity, |relay, _| relay.take_notices().for_each(drop));
+            let mut relay = new_relay(&settings)?;
+            // The history of the relay that ran last says which master each job's returns are for.
+            if let Some(state) = latest_first(&state_dirs).first().and_then(|dir| RealFolder::open(dir).ok())
+            {
+                restore_history(&Journal::new(Arc::new(state), JOBS_FILE), &mut relay);
+            }
+            let sender =
+                Self { driver: Driver::new(&settings, relay, None), uppers: settings.uppers.len(), patience };
+            let links = sender.driver.run(&settings, identity);
             tokio::select! {
                 done = async { sender.connect().await?; work(&sender).await } => Ok(done?),
                 _ = links => Err("the upper master turned the relay away".into()),
@@ -66,8 +78,8 @@ impl ReturnSender {
 
     /// Waits for room, and queues the event.
     pub async fn send(&self, body: &[u8], source: Source) -> Result<(), Stalled> {
-        self.wait(|| (0..self.uppers).all(|upper| self.hub.relay().has_room(upper))).await?;
-        self.hub.tell(|relay, now| relay.on_event(body, source, now));
+        self.wait(|| (0..self.uppers).all(|upper| self.driver.relay().has_room(UpperId::new(upper)))).await?;
+        self.driver.update(|relay, now| relay.on_event(body, source, now));
         tokio::task::yield_now().await;
         Ok(())
     }
@@ -79,7 +91,7 @@ impl ReturnSender {
     }
 
     pub fn progress(&self) -> Progress {
-        let status = self.status();
+        let status = self.driver.summary();
         let mut progress = Progress {
             delivered: 0,
             pending: status.lower.waiting,
@@ -95,8 +107,9 @@ impl ReturnSender {
     }
 
     async fn connect(&self) -> Result<(), Stalled> {
-        let connected =
-            || self.status().uppers.iter().filter(|upper| upper.state == LinkState::Connected).count();
+        let connected = || {
+            self.driver.summary().uppers.iter().filter(|upper| upper.state == LinkState::Connected).count()
+        };
         self.wait(|| connected() > 0).await?;
         timeout(STRAGGLERS, self.wait(|| connected() == self.uppers)).await.ok();
         Ok(())
@@ -117,14 +130,10 @@ impl ReturnSender {
     }
 
     fn stalled(&self) -> Stalled {
-        let links = self.status().uppers.into_iter().map(|upper| match upper.detail.as_str() {
+        let links = self.driver.summary().uppers.into_iter().map(|upper| match upper.detail.as_str() {
             "" => format!("{} is {}", upper.name, upper.state.name()),
             detail => format!("{} is {} ({detail})", upper.name, upper.state.name()),
         });
         Stalled { seconds: self.patience.as_secs(), links: links.collect::<Vec<_>>().join(", ") }
-    }
-
-    fn status(&self) -> Status {
-        self.hub.relay().status(Now::read())
     }
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::config::Settings;
-use crate::process::Escaped;
+use crate::escape::Escaped;
 
 /// All that one run of `doctor` found.
 pub struct Report {
@@ -71,10 +71,9 @@ impl Report {
         self.findings.iter().filter(|finding| finding.status == status).count()
     }
 
-    /// The settings come first, so that the verdict is what stays on the screen.
-    pub fn text(&self) -> String {
-        let in_force = |settings: &Settings| format!("Settings in force:\n{}\n", settings.in_force_text());
-        let mut text = self.settings.as_ref().map(in_force).unwrap_or_default();
+    /// The checks and their verdict, and then the settings if they are asked for.
+    pub fn text(&self, with_settings: bool) -> String {
+        let mut text = String::new();
         for Finding { check, master, status, detail, cure } in &self.findings {
             let word = match status {
                 Severity::Ok => "ok",
@@ -87,7 +86,11 @@ impl Report {
                 let _ = writeln!(text, "{:21}cure: {}", "", Escaped(cure));
             }
         }
-        format!("{text}\nfailures: {}, warnings: {}\n", self.failures(), self.warnings())
+        let _ = writeln!(text, "\nfailures: {}, warnings: {}", self.failures(), self.warnings());
+        if with_settings && let Some(settings) = &self.settings {
+            let _ = write!(text, "\nSettings in force:\n{}", settings.in_force_text());
+        }
+        text
     }
 
     pub fn json(&self) -> Value {

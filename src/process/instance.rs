@@ -64,7 +64,7 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 /// Takes the lock if it is free. A file system without locks counts as free.
-pub fn is_held(file: &File) -> bool {
+fn is_held(file: &File) -> bool {
     matches!(file.try_lock(), Err(TryLockError::WouldBlock))
 }
 

@@ -3,7 +3,6 @@
 mod account;
 mod detach;
 pub mod disk;
-mod escape;
 pub mod exit;
 mod instance;
 pub mod logging;
@@ -17,9 +16,7 @@ use tracing::warn;
 
 use crate::config::Settings;
 pub use account::Account;
-pub use escape::{Escaped, is_unsafe};
 use instance::Instance;
-pub use instance::is_held;
 
 /// The running daemon's locks and pid file. Dropping it writes out the log and releases them.
 pub struct Process {

@@ -149,6 +149,11 @@ impl Item {
         ItemFlags::from_bits_retain(self.0[1])
     }
 
+    /// Whether it is a job's return, record or minion list, and so is logged for whoever follows that job.
+    pub fn is_of_a_job(&self) -> bool {
+        matches!(self.kind(), ItemKind::Return | ItemKind::Record | ItemKind::List)
+    }
+
     pub fn jid(&self) -> &str {
         str::from_utf8(self.jid_bytes()).unwrap_or_default()
     }

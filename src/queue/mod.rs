@@ -135,6 +135,11 @@ impl Queue {
         self.postponed.values().map(|entry| entry.received).chain(oldest(&self.lanes)).min()
     }
 
+    /// Each item that is not in flight, in no order.
+    pub fn waiting(&self) -> impl Iterator<Item = &QueuedItem> {
+        self.lanes.iter().flat_map(|lane| &lane.waiting).chain(self.postponed.values())
+    }
+
     /// The first track that is not behind, or the last if all are.
     pub fn clear_track(&self, now: Instant) -> Track {
         let is_clear = |lanes: &[Lane]| {

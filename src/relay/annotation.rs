@@ -58,41 +58,43 @@ pub fn extend(fields: &Fields, relay_id: &str, marks: Option<&Marks>) -> MapBuil
         None => through(&[relay_id]),
         Some(_) => through(&hops(fields).chain([relay_id]).collect::<Vec<_>>()),
     };
-    let mut note = Note { map, truncated: false };
+    let mut out = BoundedMap { map, truncated: false };
     let is_text = |value: &Value| value.as_bytes().is_some_and(<[u8]>::is_ascii) || value.as_str().is_some();
-    note.keep("stamp", carried("stamp").filter(is_text).or_else(|| fields.get("_stamp").filter(is_text)));
+    out.keep("stamp", carried("stamp").filter(is_text).or_else(|| fields.get("_stamp").filter(is_text)));
 
-    let own = |key| fields.get(key).filter(|_| marks.is_some() || key == PEER_KEY);
+    // A return gives up all its unsafe keys. A plain event is not stored or shown to a CLI, and keeps most.
+    let own = |key| if marks.is_some() || key == PEER_KEY { fields.get(key) } else { None };
     match own("sig") {
         // Returners write JSON, which has no bytes.
-        Some(sig) => note.keep("sig", Some(BASE64_STANDARD.encode(sig.as_bytes().unwrap_or(sig.raw())))),
-        None => note.keep("sig", carried("sig").filter(is_text)),
+        Some(sig) => out.keep("sig", Some(BASE64_STANDARD.encode(sig.as_bytes().unwrap_or(sig.raw())))),
+        None => out.keep("sig", carried("sig").filter(is_text)),
     }
     for key in &UNSAFE_KEYS[1..] {
-        note.keep(key, own(key).or_else(|| carried(key)));
+        out.keep(key, own(key).or_else(|| carried(key)));
     }
 
     let marks = marks.unwrap_or(&Marks { rebuilt: false, restored: false, repaired: &[] });
     let was = |key| carried(key).and_then(Value::as_bool) == Some(true);
-    note.map.put_some("rebuilt", (marks.rebuilt || was("rebuilt")).then_some(true));
-    note.map.put_some("restored", (marks.restored || was("restored")).then_some(true));
+    out.map.put_some("rebuilt", (marks.rebuilt || was("rebuilt")).then_some(true));
+    out.map.put_some("restored", (marks.restored || was("restored")).then_some(true));
     let repaired = carried("repaired").into_iter().flat_map(Value::items).filter_map(Value::as_str);
     let repaired: Vec<_> = repaired.take(MAX_HOPS).chain(marks.repaired.iter().copied()).collect();
-    note.keep("repaired", Some(repaired).filter(|fields| !fields.is_empty()));
+    out.keep("repaired", Some(repaired).filter(|fields| !fields.is_empty()));
 
     if let Some(earlier) = earlier {
-        note.keep_unknown(earlier);
+        out.keep_unknown(earlier);
     }
-    note.map.put_some("truncated", (note.truncated || was("truncated")).then_some(true));
-    note.map
+    out.map.put_some("truncated", (out.truncated || was("truncated")).then_some(true));
+    out.map
 }
 
-struct Note {
+/// A `_relay` that is being written, and whether something had to be left out of it.
+struct BoundedMap {
     map: MapBuilder,
     truncated: bool,
 }
 
-impl Note {
+impl BoundedMap {
     #[inline]
     fn keep(&mut self, key: &str, value: Option<impl Pack>) {
         let Some(value) = value else { return };

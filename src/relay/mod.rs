@@ -1,52 +1,64 @@
-//! All that the relay decides, with no socket and no clock.
+//! All that the relay decides about jobs, returns and events, with no socket, file or clock.
 //!
-//! A [`Relay`] is told what happened and when (the `on_*` methods and [`Relay::tick`]), and is asked what to do
-//! next (the `next_*` and `take_*` methods). The daemon's tasks do that over real connections, and the
-//! simulation does it over imagined ones.
+//! A [`Relay`] is told what happened and when (the `on_*` methods and [`Relay::tick`]), and says what to do next
+//! through [`Relay::next_action`]. The daemon does that over real connections, and the simulation over pretend ones.
+//!
+//! Each part owns its state, and is lent the others that it needs. A part uses only those listed before it:
+//!
+//! | Part | Owns |
+//! |---|---|
+//! | `jobs` | The job table and the history |
+//! | `site` | The lower master as last seen |
+//! | `outbox` | The queue and requests of each upper master, and the actions |
+//! | `loops` | What is known of rings |
+//! | `callers` | The lists and tricks that make an upper caller wait for the right minions |
+//! | `reports` | The heartbeat's timer |
+//! | `up` | Returns and events until they are queued |
+//! | `down` | Jobs until they are published |
 
+mod action;
 mod annotation;
-mod announce;
-mod below;
+mod callers;
+mod counts;
 mod down;
-mod events;
-mod expect;
-mod exposure;
-mod history;
+mod ids;
 mod jobs;
-mod keep_waiting;
-mod lookups;
-mod notice;
-mod publication;
-mod record;
-mod report;
-mod returns;
-mod ring;
-mod roster;
-mod route;
-mod tally;
+mod loops;
+mod outbox;
+mod reports;
+mod site;
 #[cfg(test)]
-mod tests;
-mod uplink;
-mod violations;
-mod waiting;
+pub(crate) mod tests;
+mod up;
 
 use std::fmt::Display;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+pub use action::{Action, Lookup, LookupAnswer, RecoveryUpdate, ReturnStep};
 use bytes::Bytes;
-pub use history::{Change, REMEMBERED_JOBS};
-pub use notice::Notice;
-pub use route::MAX_UPPERS;
-use tally::{Tally, reasons};
-pub use waiting::{Lookup, Unanswered};
+use callers::Callers;
+use counts::Reason;
+use down::{DownContext, Downstream};
+pub use ids::{MAX_UPPERS, PerUpper, ReturnId, UpperId};
+pub use jobs::{HistoryChange, REMEMBERED_JOBS};
+use jobs::{JobFate, JobTable};
+use loops::RingGuard;
+pub use outbox::OutboxLimits;
+use outbox::{BEHIND_RETURNS, Outbox};
+use reports::HeartbeatTimer;
+use site::Site;
+pub use up::Source;
+use up::{Filtered, UpContext, Upstream};
 
 use crate::config::Settings;
-use crate::queue::Item;
-use crate::salt::event::{BadEvent, Event, Tag};
-use crate::salt::msgpack::Malformed;
-use crate::salt::request::{Outcome, Request};
+use crate::queue::{Item, Queue};
+use crate::salt::publish::Published;
+use crate::salt::request::Outcome;
 use crate::salt::time::Now;
-use crate::status::{LinkState, SpoolStatus};
+use crate::status::{
+    FORMAT_VERSION, JobDetail, JobTableStatus, LinkState, LowerStatus, RecoveryStatus, Status,
+};
 
 /// How often [`Relay::tick`] wants to be called. No return waits for it.
 pub const TICK: Duration = Duration::from_millis(200);
@@ -54,280 +66,275 @@ pub const TICK: Duration = Duration::from_millis(200);
 /// How often the log says how many lines it has held back.
 const LOG_REFILL: Duration = Duration::from_secs(10);
 
-/// So many returns are several tenths of a second's work for a master.
-const BEHIND: u64 = 500;
-
+/// The parts of the logic, wired together. It decides nothing itself.
 pub struct Relay {
-    /// The state of the spool, for [`Relay::status`]. Whoever keeps the spool sets it.
-    pub spool: Option<SpoolStatus>,
-    /// How many stretches of time catch-up has yet to search, likewise.
-    pub catching_up: u64,
-    settings: Settings,
-    uppers: route::Uppers,
-    down: down::Downlink,
-    jobs: jobs::JobTable,
-    history: history::History,
-    waiting: waiting::Waiting,
-    below: below::RelaysBelow,
-    ring: ring::Ring,
-    stale_rosters: expect::StaleRosters,
-    keep_waiting: keep_waiting::KeepWaiting,
-    violations: violations::Violations,
-    filtered: Tally<Filtered>,
-    skipped: Tally<Skipped>,
-    is_bus_connected: bool,
-    has_stopped_sending: bool,
-    bus_gaps: u64,
-    events_read: u64,
-    repaired: u64,
-    restored: u64,
+    jobs: JobTable,
+    site: Site,
+    outbox: Outbox,
+    rings: RingGuard,
+    callers: Callers,
+    heartbeat: HeartbeatTimer,
+    up: Upstream,
+    down: Downstream,
+    settings: Rc<Settings>,
     started: Instant,
-    next_heartbeat: Instant,
     next_log_refill: Instant,
 }
 
-reasons! {
-    /// Why an event was left out on purpose.
-    Filtered {
-        /// By `events_include` or `events_exclude`.
-        Excluded = "excluded",
-        ClusterMode = "cluster_mode",
-        /// The upper master fires it again by itself.
-        StateError = "state_error",
-        /// The relay sends its own list instead.
-        MinionList = "minion_list",
-        RetriedPublish = "retried_publish",
-        /// An order for the lower master's reactor, with that master's key in it.
-        ReactorOrder = "reactor_order",
-        /// A later heartbeat of the same relay took its place, or it waited until it was out of date.
-        StaleHeartbeat = "stale_heartbeat",
-        Looped = "looped",
-        /// It was rebuilt for one upper master, and belongs to another.
-        OtherMaster = "other_master",
-    }
-}
-
-reasons! {
-    /// Why an event reached no queue.
-    Skipped {
-        /// The bus frame was broken or oversized.
-        BadFrame = "bad_frame",
-        Truncated = "truncated",
-        TooDeep = "too_deep",
-        NotAMap = "not_a_map",
-        Malformed = "malformed",
-        BadId = "bad_id",
-        Mismatch = "id_mismatch",
-        NoReturn = "no_return",
-        Quarantined = "quarantined",
-        /// Only the job cache knew its upper master, and too many events waited for that.
-        NoRoom = "waiting_room_full",
-    }
-}
-
-/// How and when an event reached the relay.
-#[derive(Clone, Copy)]
-struct Arrival {
-    at: Now,
-    source: Source,
-    wholeness: Wholeness,
-    /// Whether it has waited for the job cache and comes again.
-    is_resumed: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Source {
-    Bus,
-    /// Rebuilt from the lower job cache. With `only_upper`, it is left out if another master has a claim to it.
-    JobCache {
-        only_upper: Option<usize>,
-    },
-    /// Sent by the operator, who has seen its violations.
-    Operator,
-}
-
-/// What has been done about a return's trimmed values.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Wholeness {
-    AsRead,
-    Restored,
-    /// The job cache has nothing better.
-    Final,
-}
-
 impl Relay {
-    /// `request_bytes` is the most that the upper transport takes in one request. `seed` must be secret.
-    /// There are at most [`MAX_UPPERS`] upper masters.
-    pub fn new(settings: &Settings, request_bytes: usize, seed: u64, now: Now) -> Self {
+    /// `seed` must be secret. There are at most [`MAX_UPPERS`] upper masters.
+    pub fn new(settings: &Settings, limits: OutboxLimits, seed: u64, now: Now) -> Self {
+        let settings = Rc::new(settings.clone());
         Self {
-            spool: None,
-            catching_up: 0,
-            settings: settings.clone(),
-            uppers: route::Uppers::new(settings, request_bytes, seed, now.mono),
-            down: Default::default(),
-            jobs: jobs::JobTable::new(settings.relay.job_table_max_bytes),
-            history: history::History::new(&settings.uppers),
-            waiting: Default::default(),
-            below: Default::default(),
-            ring: ring::Ring::new(seed),
-            stale_rosters: Default::default(),
-            keep_waiting: Default::default(),
-            violations: Default::default(),
-            filtered: Tally::default(),
-            skipped: Tally::default(),
-            is_bus_connected: false,
-            has_stopped_sending: false,
-            bus_gaps: 0,
-            events_read: 0,
-            repaired: 0,
-            restored: 0,
+            jobs: JobTable::new(&settings),
+            site: Site::default(),
+            outbox: Outbox::new(&settings, limits, seed, now.mono),
+            rings: RingGuard::new(&settings.id, seed),
+            callers: Callers::new(&settings),
+            heartbeat: HeartbeatTimer::new(settings.relay.heartbeat_interval, now.mono),
+            up: Upstream::new(settings.clone()),
+            down: Downstream::new(settings.clone()),
+            settings,
             started: now.mono,
-            next_heartbeat: now.mono,
             next_log_refill: now.mono + LOG_REFILL,
         }
     }
 
-    /// `relays` are the ids that the lower master has on file as syndics.
-    pub fn on_bus_connected(&mut self, relays: &[String], now: Now) {
-        self.is_bus_connected = true;
-        relays.iter().for_each(|id| self.below.add(id));
-        self.down.on_master_back(now.mono);
+    /// The next thing to do. After any other call that changes the relay, call this until it gives none.
+    pub fn next_action(&mut self, now: Now) -> Option<Action> {
+        self.outbox.take_action().or_else(|| {
+            let (down, _, mut cx) = self.way_down(now);
+            down.start_publish(&mut cx);
+            self.outbox.start_requests(&self.jobs, now);
+            self.outbox.take_action()
+        })
     }
 
-    pub fn on_bus_lost(&mut self) {
-        self.is_bus_connected = false;
-        self.bus_gaps += 1;
-    }
-
-    pub fn on_bad_frame(&mut self, fault: impl Display) {
-        self.events_read += 1;
-        self.skipped.warn(Skipped::BadFrame, format_args!("Skipped a message on the lower bus: {fault}"));
-    }
-
-    /// Takes the body of an event: its tag, a blank line and a packed map.
-    pub fn on_event(&mut self, body: &[u8], source: Source, now: Now) {
-        self.events_read += u64::from(source == Source::Bus);
-        let wholeness =
-            if matches!(source, Source::JobCache { .. }) { Wholeness::Final } else { Wholeness::AsRead };
-        self.dispatch(body, Arrival { at: now, source, wholeness, is_resumed: false }, now);
-    }
-
-    fn dispatch(&mut self, body: &[u8], arrival: Arrival, now: Now) {
-        let event = match Event::parse(body) {
-            Ok(event) => event,
-            Err(fault) => return self.skip(body, fault),
-        };
-        match Tag::of(event.tag) {
-            Tag::Return { jid, minion } => {
-                self.on_return(&returns::Return { jid, minion, fields: &event.fields, body, arrival }, now);
-            }
-            _ => self.on_plain_event(&event, body, arrival, now),
-        }
-    }
-
-    fn skip(&mut self, body: &[u8], fault: BadEvent) {
-        let reason = match fault {
-            BadEvent::Data(Malformed::Truncated) => Skipped::Truncated,
-            BadEvent::Data(Malformed::TooDeep) => Skipped::TooDeep,
-            BadEvent::Data(Malformed::NotAMap) => Skipped::NotAMap,
-            _ => Skipped::Malformed,
-        };
-        let tag = Event::split(body).map_or("without a tag", |(tag, _)| tag);
-        self.skipped.warn(reason, format_args!("Skipped the event {tag}, of {} bytes: {fault}", body.len()));
-    }
-
-    pub fn on_link(&mut self, upper: usize, state: LinkState, detail: String, now: Now) {
-        self.uppers.links[upper].set_state(state, detail, now.mono);
-        self.uppers.on_link_change();
-        if state == LinkState::Connected {
-            self.next_heartbeat = now.mono;
-        } else {
-            self.keep_waiting.on_link_lost(upper);
-        }
-    }
-
-    /// A request to send to this upper master, and the ticket for [`Self::on_outcome`].
-    pub fn next_request(&mut self, upper: usize, now: Now) -> Option<(u64, Request)> {
-        if self.has_stopped_sending {
-            return None;
-        }
-        let record_for = |ret: &Item| route::record_for(upper, ret, self.jobs.get(ret.jid())?, now);
-        self.uppers.links[upper].next_request(now.mono, record_for, &mut self.uppers.notices)
-    }
-
-    pub fn on_outcome(&mut self, upper: usize, ticket: u64, outcome: Outcome, now: Now) {
-        self.uppers.on_outcome(upper, ticket, outcome, &mut self.jobs, now);
-    }
-
-    /// From now on no request goes up, so that those in flight are the last.
-    pub fn stop_sending(&mut self) {
-        self.has_stopped_sending = true;
-    }
-
-    /// Whether requests are in flight whose items would be sent again if the relay stopped now.
-    pub fn awaits_answers(&self) -> bool {
-        self.uppers.links.iter().any(uplink::Uplink::awaits_answers)
-    }
-
-    /// Queues the payload of an earlier [`Notice::Queued`] again, and gives its new number. It gives none for a
-    /// payload that is damaged or finds no room.
-    pub fn restore(&mut self, upper: usize, payload: Bytes, now: Now) -> Option<u64> {
-        let Some(item) = Item::from_bytes(payload) else {
-            self.skipped.warn(Skipped::Malformed, format_args!("Skipped a spooled item that cannot be read"));
-            return None;
-        };
-        self.uppers.restore(upper, item, &mut self.jobs, now)
-    }
-
-    /// What has happened since the last call, in order.
-    pub fn take_notices(&mut self) -> impl Iterator<Item = Notice> {
-        self.uppers.notices.drain(..)
-    }
-
-    /// Whether more can be fed in for this upper master without crowding out what comes from the bus.
-    pub fn has_room(&self, upper: usize) -> bool {
-        let queue = &self.uppers.links[upper].queue;
-        queue.bytes() + self.waiting.bytes() <= queue.max_bytes() / 2 && !self.waiting.is_half_full()
-    }
-
-    /// Whether each upper master has so much queued that what comes now is in no hurry.
-    pub fn is_behind(&self) -> bool {
-        self.uppers.links.iter().all(|link| link.queue.counts().0 >= BEHIND)
-    }
-
-    /// The memory that all queues use.
-    pub fn queued_bytes(&self) -> usize {
-        self.uppers.links.iter().map(|link| link.queue.bytes()).sum()
-    }
-
-    /// Whether nothing waits to go up.
-    pub fn is_drained(&self) -> bool {
-        self.waiting.is_empty() && self.stale_rosters.is_empty() && self.queued_bytes() == 0
-    }
-
-    pub fn tick(&mut self, now: Now) {
+    /// `recovery` is for the heartbeat.
+    pub fn tick(&mut self, recovery: &RecoveryStatus, now: Now) {
         self.admit_jobs(now);
-        self.expire_jobs(now);
-        self.send_stale_rosters(now);
-        self.keep_clis_waiting(now);
-        for jid in self.uppers.fail_over(&mut self.jobs, now) {
-            self.waiting.ask(Lookup::Record { jid, is_announced: false, decides_route: true });
+        let (down, _, mut cx) = self.way_down(now);
+        down.expire(&mut cx);
+        self.callers.tick(&self.jobs, &mut self.outbox, now);
+        for jid in self.outbox.fail_over(&mut self.jobs, now) {
+            self.up.resolver.ask_for_route(jid, &mut self.outbox, now);
         }
-        for link in &mut self.uppers.links {
-            self.filtered.add(Filtered::StaleHeartbeat, link.heartbeats.take_stale_count());
+        if self.heartbeat.is_due(&self.outbox, now.mono) {
+            self.heartbeat.send(&self.summary(recovery, now), &mut self.outbox, now);
         }
-        self.send_heartbeat(now);
-        self.send_probes(now);
+        self.rings.send_probes(&mut self.outbox, now);
         if now.mono >= self.next_log_refill {
             self.next_log_refill = now.mono + LOG_REFILL;
             self.refill_logs();
         }
     }
 
+    // From the lower master.
+
+    /// `relays` are the ids that the lower master has on file as syndics.
+    pub fn on_bus_connected(&mut self, relays: &[String], now: Now) {
+        self.site.on_bus_connected(relays);
+        self.down.queue.on_master_back(now.mono);
+        self.outbox.ask(RecoveryUpdate::BusConnected);
+    }
+
+    /// The bus was lost, or could not be reached.
+    pub fn on_bus_lost(&mut self) {
+        self.site.on_bus_lost();
+        self.outbox.ask(RecoveryUpdate::BusLost);
+    }
+
+    pub fn on_bad_frame(&mut self, fault: impl Display) {
+        self.up.on_bad_frame(fault);
+    }
+
+    /// Takes the body of an event: its tag, a blank line and a packed map.
+    pub fn on_event(&mut self, body: &[u8], source: Source, now: Now) {
+        let (up, mut cx) = self.way_up(now);
+        up.on_event(body, source, &mut cx);
+    }
+
+    pub fn on_lookup(&mut self, lookup: Lookup, answer: LookupAnswer, now: Now) {
+        let arriving_from = self.down.arriving_from(lookup.jid());
+        let (up, mut cx) = self.way_up(now);
+        up.on_lookup(lookup, answer, arriving_from, &mut cx);
+        self.admit_jobs(now);
+    }
+
+    pub fn on_published(&mut self, answer: Published, now: Now) {
+        let (down, _, mut cx) = self.way_down(now);
+        down.on_published(answer, &mut cx);
+    }
+
+    pub fn on_ping(&mut self, is_answered: bool, now: Now) {
+        self.down.queue.on_ping(is_answered, now.mono);
+    }
+
+    // From the upper masters.
+
+    pub fn on_link(&mut self, upper: UpperId, state: LinkState, detail: String, now: Now) {
+        self.outbox.on_link(upper, state, detail, now);
+        match state {
+            LinkState::Connected => self.heartbeat.hurry(now.mono),
+            _ => self.callers.keep_waiting.on_link_lost(upper),
+        }
+    }
+
+    /// Fires the start events on a link that has just been connected.
+    pub fn greet(&mut self, upper: UpperId, now: Now) {
+        reports::greet(upper, &self.settings, &mut self.outbox, now);
+        // Only a master that has relays under it can be part of a ring.
+        if self.settings.lower.order_masters {
+            self.rings.ask_for_probe();
+        }
+    }
+
+    /// Takes the load of a publication that the link has verified.
+    pub fn on_publication(&mut self, upper: UpperId, load: &[u8], now: Now) {
+        self.down.on_publication(upper, load, &self.outbox, now);
+        self.admit_jobs(now);
+    }
+
+    /// Counts a publication that the link turned down, and has logged.
+    pub fn on_unverified(&mut self, upper: UpperId) {
+        self.down.fates.counts[upper].count(JobFate::Unverified);
+    }
+
+    /// Takes the count of publications that never reached the relay.
+    pub fn on_missed_jobs(&mut self, upper: UpperId, count: u64, now: Now) {
+        self.down.fates.on_missed(upper, count, &mut self.outbox, now);
+    }
+
+    pub fn on_outcome(&mut self, upper: UpperId, ticket: u64, outcome: &Outcome, now: Now) {
+        self.outbox.on_outcome(upper, ticket, outcome, &mut self.jobs, now);
+    }
+
+    // From recovery, and at the end.
+
+    /// Takes back a change that an earlier run gave as a [`RecoveryUpdate::History`].
+    pub fn restore_history(&mut self, change: HistoryChange) {
+        self.jobs.history.apply(change);
+    }
+
+    /// Queues the payload of an earlier [`RecoveryUpdate::Queued`] again, and gives its new id. It gives none for a
+    /// payload that is damaged or finds no room.
+    pub fn restore_item(&mut self, upper: UpperId, payload: Bytes, now: Now) -> Option<u64> {
+        let Some(item) = Item::from_bytes(payload) else {
+            self.up.on_bad_spooled_item();
+            return None;
+        };
+        self.outbox.restore(upper, item, &mut self.jobs, now)
+    }
+
+    /// From now on no request goes up, so that those in flight are the last.
+    pub fn stop_sending(&mut self) {
+        self.outbox.stop_sending();
+    }
+
     /// Logs how many lines were held back. The daemon calls it once more as it stops.
     pub fn refill_logs(&mut self) {
-        self.skipped.refill(format_args!("events were skipped"));
-        self.violations.log.refill(format_args!("returns broke the contract"));
-        self.uppers.links.iter_mut().for_each(uplink::Uplink::refill_logs);
+        self.up.refill_logs();
+        self.down.refill_logs();
+        self.outbox.refill_logs();
+    }
+
+    // Questions, which change nothing.
+
+    /// Whether this relay passed the job down, in this run or an earlier one.
+    pub fn has_published(&self, jid: &str) -> bool {
+        self.jobs.history.origin(jid).is_some()
+    }
+
+    /// Whether more can be fed in for this upper master without crowding out what comes from the bus.
+    pub fn has_room(&self, upper: UpperId) -> bool {
+        let (queue, room) = (self.outbox.queue(upper), &self.up.resolver.room);
+        queue.bytes() + room.bytes() <= queue.max_bytes() / 2 && !room.is_half_full()
+    }
+
+    /// Whether each upper master has so much queued that what comes now is in no hurry.
+    pub fn is_behind(&self) -> bool {
+        self.outbox.queues().all(|queue| queue.counts().0 >= BEHIND_RETURNS)
+    }
+
+    /// The memory that all queues use.
+    pub fn queued_bytes(&self) -> usize {
+        self.outbox.queues().map(Queue::bytes).sum()
+    }
+
+    /// Whether nothing waits to go up.
+    pub fn is_drained(&self) -> bool {
+        self.up.resolver.room.count() == 0 && self.callers.lists.is_idle() && self.queued_bytes() == 0
+    }
+
+    /// Whether requests are in flight whose items would be sent again if the relay stopped now.
+    pub fn awaits_answers(&self) -> bool {
+        self.outbox.links().values().any(|link| link.awaits_answers())
+    }
+
+    /// One job, if it is in the table.
+    pub fn job(&self, jid: &str, now: Now) -> Option<JobDetail> {
+        Some(reports::job_detail(self.jobs.get(jid)?, &self.outbox, now))
+    }
+
+    pub fn status(&self, recovery: &RecoveryStatus, now: Now) -> Status {
+        Status {
+            recent_jobs: reports::recent_jobs(&self.jobs, &self.outbox, now),
+            recent_violations: self.up.violations.recent(now.mono),
+            ..self.summary(recovery, now)
+        }
+    }
+
+    /// The status without its lists of jobs and violations.
+    pub fn summary(&self, recovery: &RecoveryStatus, now: Now) -> Status {
+        let (up, down, links) = (&self.up, &self.down, self.outbox.links());
+        let mut filtered = up.left_out.filtered.counts();
+        filtered.insert(
+            Filtered::StaleHeartbeat.name().into(),
+            links.values().map(|link| link.stale_heartbeats()).sum(),
+        );
+        Status {
+            v: FORMAT_VERSION,
+            id: self.settings.id.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            uptime_seconds: (now.mono - self.started).as_secs_f64(),
+            lower: LowerStatus {
+                connected: self.site.is_bus_connected(),
+                stalled: down.queue.is_stalled(now.mono),
+                gaps: self.site.bus_gaps(),
+                catching_up: recovery.catching_up,
+                read: up.events_read,
+                waiting: up.resolver.room.count() as u64,
+                filtered,
+                skipped: up.left_out.skipped.counts(),
+                jobs_held: down.count() as u64,
+                relays: self.site.relays_below.ids(),
+            },
+            uppers: links
+                .iter()
+                .map(|(upper, link)| link.status(down.fates.counts[upper].counts(), now.mono))
+                .collect(),
+            violations: up.violations.by_field.clone(),
+            warnings: up.violations.warnings,
+            repaired: up.returns.repaired,
+            restored: up.returns.restored,
+            job_table: JobTableStatus { jobs: self.jobs.count() as u64, bytes: self.jobs.bytes() as u64 },
+            spool: recovery.spool.clone(),
+            ..Status::default()
+        }
+    }
+
+    fn admit_jobs(&mut self, now: Now) {
+        let (down, up, mut cx) = self.way_down(now);
+        down.admit_arrived(|jid| up.resolver.awaits_record(jid), &mut cx);
+    }
+
+    fn way_up(&mut self, now: Now) -> (&mut Upstream, UpContext<'_>) {
+        let Self { up, site, jobs, rings, callers, outbox, .. } = self;
+        (up, UpContext { site, jobs, rings, callers, outbox, now })
+    }
+
+    fn way_down(&mut self, now: Now) -> (&mut Downstream, &Upstream, DownContext<'_>) {
+        let Self { down, up, site, jobs, rings, callers, outbox, .. } = self;
+        (down, up, DownContext { site, jobs, rings, callers, outbox, now })
     }
 }

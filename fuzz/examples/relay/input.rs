@@ -31,9 +31,7 @@ pub enum Step<'a> {
     Published(Result<Vec<u8>, u8>),
     /// The job cache answers all that it was asked, with this or with nothing.
     Lookups(Option<Map<'a>>),
-    Request {
-        upper: bool,
-    },
+    Act,
     Outcome(u8),
     Link {
         upper: bool,

@@ -10,15 +10,16 @@ use std::time::Duration;
 use input::{Input, Map, Step, jid, minion};
 use syndic_relay::config::{OnViolation, Settings, UpperMaster};
 use syndic_relay::lower::job_cache::StoredJob;
-use syndic_relay::relay::{Lookup, Relay, Source};
+use syndic_relay::relay::{Action, Lookup, LookupAnswer, OutboxLimits, Relay, Source, UpperId};
 use syndic_relay::salt::event::Event;
 use syndic_relay::salt::msgpack::{MapBuilder, Value, map_header};
-use syndic_relay::salt::publish::Published;
-use syndic_relay::salt::request::Outcome;
+use syndic_relay::salt::publish::{Publish, Published};
+use syndic_relay::salt::request::{Outcome, Request};
 use syndic_relay::salt::time::Now;
-use syndic_relay::status::LinkState;
+use syndic_relay::status::{LinkState, RecoveryStatus};
 
 const REQUEST_BYTES: usize = 32 << 10;
+const LIMITS: OutboxLimits = OutboxLimits { request_bytes: REQUEST_BYTES, recovery_bytes_per_item: 48 };
 
 libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     let mut world = World::new(&input);
@@ -31,7 +32,9 @@ libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
 struct World {
     relay: Relay,
     now: Now,
-    in_flight: VecDeque<(usize, u64)>,
+    in_flight: VecDeque<(UpperId, u64)>,
+    lookups: Vec<Lookup>,
+    publishing: Option<Publish>,
 }
 
 impl World {
@@ -50,7 +53,7 @@ impl World {
         }
         let now = Now::read();
         let mut world =
-            Self { relay: Relay::new(&settings, REQUEST_BYTES, 1, now), now, in_flight: VecDeque::new() };
+            Self { relay: Relay::new(&settings, LIMITS, 1, now), now, in_flight: VecDeque::new(), lookups: Vec::new(), publishing: None };
         world.relay.on_bus_connected(&[], now);
         world.connect_all();
         world
@@ -87,26 +90,25 @@ impl World {
             Step::Publication { upper, job, ref fields } => {
                 let load = fields
                     .after(MapBuilder::new().put("jid", jid(job)).put("fun", "cmd.run").put("tgt", "*"));
-                relay.on_publication(upper.into(), load.into(), now);
+                relay.on_publication(UpperId::new(upper.into()), &load, now);
             }
             Step::Published(ref answer) => self.publish(answer),
             Step::Lookups(ref stored) => self.answer_lookups(stored.as_ref()),
-            Step::Request { upper } => _ = self.send(upper.into()),
+            Step::Act => self.act(),
             Step::Outcome(n) => self.answer(n),
             Step::Link { upper, is_up } => {
                 let state = if is_up { LinkState::Connected } else { LinkState::Connecting };
-                relay.on_link(upper.into(), state, String::new(), now);
+                relay.on_link(UpperId::new(upper.into()), state, String::new(), now);
             }
             Step::Wait { tenths } => {
                 self.now = now + Duration::from_millis(100) * tenths.into();
-                relay.tick(self.now);
+                relay.tick(&RecoveryStatus::default(), self.now);
             }
         }
-        self.relay.take_notices().for_each(drop);
     }
 
     fn publish(&mut self, answer: &Result<Vec<u8>, u8>) {
-        let Some(publish) = self.relay.next_publish(self.now) else { return };
+        let Some(publish) = self.publishing.take() else { return };
         Value::parse(&map_of(publish.fields, &publish.body)).expect("a well-formed publish");
         let answer = match answer.as_ref().map_err(|fault| fault % 4) {
             Ok(ids) => Published::Accepted { minions: ids.iter().map(|&id| minion(id).into()).collect() },
@@ -120,33 +122,30 @@ impl World {
 
     fn answer_lookups(&mut self, stored: Option<&Map>) {
         let stored = stored.map(Map::packed);
-        for lookup in self.relay.take_lookups() {
-            match lookup {
-                Lookup::Record { jid, .. } => {
-                    let record = stored.clone().map(|load| StoredJob { load, minions: vec!["web1".into()] });
-                    self.relay.on_record(&jid, Ok(record), self.now);
-                }
-                Lookup::Result { jid, minion } => {
-                    self.relay.on_result(&jid, &minion, stored.as_deref(), stored.as_deref(), self.now);
-                }
-            }
+        for lookup in std::mem::take(&mut self.lookups) {
+            let answer = match (&lookup, stored.clone()) {
+                (_, None) => LookupAnswer::Absent,
+                (Lookup::Record(_), Some(load)) => LookupAnswer::Record(StoredJob { load, minions: vec!["web1".into()] }),
+                (Lookup::Result(..), Some(result)) => LookupAnswer::Result { result, load: stored.clone() },
+            };
+            self.relay.on_lookup(lookup, answer, self.now);
         }
     }
 
-    fn send(&mut self, upper: usize) -> bool {
-        let Some((ticket, request)) = self.relay.next_request(upper, self.now) else { return false };
-        assert!(request.body.size() <= REQUEST_BYTES);
-        let load = map_of(request.fields, &request.body.parts().concat());
-        // The request adds levels to an event that may already be as deep as ours may be.
-        rmpv::decode::read_value_ref(&mut &load[..]).expect("a well-formed request");
-        if request.command == "_syndic_return" {
-            Value::parse(&load)
-                .iter()
-                .flat_map(|load| load.get("load").unwrap().items())
-                .for_each(check_entry);
+    /// Begins all that the relay asks for.
+    fn act(&mut self) {
+        while let Some(action) = self.relay.next_action(self.now) {
+            match action {
+                Action::Send { upper, ticket, request } => {
+                    check_request(&request);
+                    self.in_flight.push_back((upper, ticket));
+                }
+                Action::Publish(job) => self.publishing = Some(job),
+                Action::PingLowerMaster => self.relay.on_ping(true, self.now),
+                Action::LookUp { lookup, .. } => self.lookups.push(lookup),
+                Action::UpdateRecovery(_) => {}
+            }
         }
-        self.in_flight.push_back((upper, ticket));
-        true
     }
 
     fn answer(&mut self, n: u8) {
@@ -160,7 +159,7 @@ impl World {
             Outcome::NotProcessed(String::new()),
             Outcome::Unknown(String::new()),
         ];
-        self.relay.on_outcome(upper, ticket, outcomes[usize::from(n % 7)].clone(), self.now);
+        self.relay.on_outcome(upper, ticket, &outcomes[usize::from(n % 7)], self.now);
     }
 
     fn drain(&mut self) {
@@ -171,24 +170,36 @@ impl World {
         for _ in 0..10_000 {
             self.answer_lookups(None);
             self.publish(&Ok(vec![0]));
-            while self.send(0) || self.send(1) || !self.in_flight.is_empty() {
+            self.act();
+            while !self.in_flight.is_empty() {
                 self.answer(0);
+                self.act();
             }
             if self.relay.is_drained() {
                 return;
             }
             self.step(&Step::Wait { tenths: 10 });
         }
-        panic!("the relay does not drain: {:#?}", self.relay.status(self.now));
+        panic!("the relay does not drain: {:#?}", self.relay.status(&RecoveryStatus::default(), self.now));
     }
 
     fn check_counts(&self) {
-        for upper in self.relay.status(self.now).uppers {
+        for upper in self.relay.status(&RecoveryStatus::default(), self.now).uppers {
             assert!(upper.queue_bytes <= upper.queue_max_bytes);
             for flow in [upper.returns, upper.events] {
                 assert_eq!(flow.received, flow.delivered + flow.queued + flow.dropped.values().sum::<u64>());
             }
         }
+    }
+}
+
+fn check_request(request: &Request) {
+    assert!(request.body.size() <= REQUEST_BYTES);
+    let load = map_of(request.fields, &request.body.parts().concat());
+    // The request adds levels to an event that may already be as deep as ours may be.
+    rmpv::decode::read_value_ref(&mut &load[..]).expect("a well-formed request");
+    if request.command == "_syndic_return" {
+        Value::parse(&load).iter().flat_map(|load| load.get("load").unwrap().items()).for_each(check_entry);
     }
 }
 

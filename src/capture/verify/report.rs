@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::Value as Json;
 
 use super::digest::Digest;
-use crate::process::Escaped;
+use crate::escape::Escaped;
 
 /// Each return of the lower capture is intact, altered or lost. Each of the upper one is intact, altered, repeated
 /// or only there.

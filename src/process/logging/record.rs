@@ -9,8 +9,8 @@ use tracing::field::{Field, Visit};
 use tracing::{Event, Level};
 
 use crate::config::LogLevel;
-use crate::process::Escaped;
-use crate::process::escape::is_unsafe;
+use crate::escape::Escaped;
+use crate::escape::is_unsafe;
 
 /// A longer message is cut, so that one huge tag or id cannot fill a queue.
 const MAX_MESSAGE_BYTES: usize = 8192;

@@ -5,7 +5,7 @@
 use foldhash::HashSet;
 
 use super::span::Spans;
-use super::{SECOND, WRITE_DELAY};
+use super::times::{SECOND, WRITE_DELAY};
 
 /// At 12 bytes each, and about as much again while a search is under way.
 pub(super) const MAX_ENTRIES: usize = 300_000;
@@ -15,6 +15,7 @@ const KEPT_ENTRIES: usize = 250_000;
 /// A return's key, then the second in which it was fired, both little-endian. The bookmark stores these bytes.
 pub(super) type FinishedKey = [u8; 12];
 
+/// The key and time of each finished return of the last hour, in the form in which the bookmark stores them.
 pub(super) struct FinishedReturns {
     entries: Vec<FinishedKey>,
     /// The keys of the entries. It is made when first needed, which in most runs is never.

@@ -11,8 +11,8 @@ use std::path::Path;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
-use super::SECOND;
 use super::span::{Span, millis, system_time};
+use super::times::SECOND;
 use crate::lower::job_cache::{JobCache, JobFolder, is_own_publication};
 use crate::salt::ids::Jid;
 use crate::salt::msgpack::Value;

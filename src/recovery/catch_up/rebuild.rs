@@ -1,9 +1,8 @@
 //! Makes the event that a stored return once was. It blocks.
 
-use std::collections::VecDeque;
 use std::io;
 
-use super::StoredReturn;
+use super::scan::StoredReturn;
 use crate::lower::job_cache::{JobCache, JobFolder};
 use crate::salt::event::Event;
 use crate::salt::msgpack::{Fields, Kind, MapBuilder, Pack, Raw, Value, array_header, map_header};
@@ -15,14 +14,15 @@ const ERROR_EVENT_KEYS: [&str; 7] = ["jid", "id", "success", "return", "fun", "u
 /// The keys of a rebuilt return that never come from the job's load.
 const STORED_KEYS: [&str; 8] = ["cmd", "id", "jid", "return", "retcode", "success", "out", "_stamp"];
 
+/// Reads stored returns from the job cache. It is fastest when those of one job are asked for together.
 pub struct Rebuilder {
     cache: JobCache,
     /// The last job and what its load has for its returns. The load may list 100,000 minions, so it is read once.
-    last: Option<(JobFolder, Inherited)>,
+    last: Option<(JobFolder, ReturnTemplate)>,
 }
 
 /// What a job's load adds to its stored results, as packed maps.
-struct Inherited {
+pub struct ReturnTemplate {
     shared: Vec<u8>,
     /// For a job that was never published the load is its first return, so that minion's is known whole.
     first: Option<(String, Vec<u8>)>,
@@ -44,40 +44,41 @@ impl Rebuilder {
         })
     }
 
-    /// Rebuilds from the front of `owed` until it has a megabyte.
-    pub fn take_some(
-        &mut self,
-        owed: &mut VecDeque<StoredReturn>,
-    ) -> Vec<(StoredReturn, io::Result<Vec<u8>>)> {
-        let (mut rebuilt, mut bytes) = (Vec::new(), 0);
-        while bytes < 1 << 20
-            && let Some(stored) = owed.pop_front()
-        {
-            let Some(body) = self.rebuild(&stored).transpose() else { continue };
-            bytes += body.as_ref().map_or(0, Vec::len);
-            rebuilt.push((stored, body));
-        }
-        rebuilt
-    }
-
     fn read(&mut self, stored: &StoredReturn) -> io::Result<Option<Vec<u8>>> {
         if self.last.as_ref().is_none_or(|(job, ..)| job.jid != stored.jid) {
             let Some(job) = self.cache.job(&stored.jid)? else { return Ok(None) };
-            let load = job.load()?.unwrap_or_default();
-            self.last = Some((job, Inherited { shared: shared_fields(&load), first: first_return(&load) }));
+            let template = ReturnTemplate::new(&job.load()?.unwrap_or_default());
+            self.last = Some((job, template));
         }
-        let (job, Inherited { shared, first }) = self.last.as_ref().expect("the job was just read");
-        let own = first.as_ref().filter(|(minion, _)| minion == stored.minion.as_str());
-        let shared = own.map_or(shared, |(_, fields)| fields);
+        let (job, template) = self.last.as_ref().expect("the job was just read");
         let Some(result) = job.result(&stored.minion)? else { return Ok(None) };
+        template.event(stored, &result, &job.outputter(&stored.minion)?.unwrap_or_default())
+    }
+}
+
+impl ReturnTemplate {
+    pub fn new(load: &[u8]) -> Self {
+        Self { shared: shared_fields(load), first: first_return(load) }
+    }
+
+    /// The event of a return with these stored files. `None` if what was stored was never a return.
+    pub fn event(
+        &self,
+        stored: &StoredReturn,
+        result: &[u8],
+        outputter: &[u8],
+    ) -> io::Result<Option<Vec<u8>>> {
+        let shared = match &self.first {
+            Some((minion, fields)) if minion == stored.minion.as_str() => fields,
+            _ => &self.shared,
+        };
         let damaged =
             |cause| io::Error::new(io::ErrorKind::InvalidData, format!("return.p is damaged: {cause}"));
         let (result, shared) =
-            (Fields::scan(&result).map_err(damaged)?, Fields::scan(shared).map_err(damaged)?);
-        let Some(returned) = result.get("return").filter(|_| !is_runner_result(&result)) else {
+            (Fields::scan(result).map_err(damaged)?, Fields::scan(shared).map_err(damaged)?);
+        let (Some(returned), false) = (result.get("return"), is_runner_result(&result)) else {
             return Ok(None);
         };
-        let outputter = job.outputter(&stored.minion)?.unwrap_or_default();
 
         let mut event = MapBuilder::new();
         event.put("cmd", "_return").put("id", &stored.minion).put("jid", &stored.jid);
@@ -86,7 +87,7 @@ impl Rebuilder {
         for field in shared.iter() {
             event.splice(field.pair);
         }
-        event.put_some("out", Value::parse(&outputter).ok()).put("_stamp", format_stamp(stored.at));
+        event.put_some("out", Value::parse(outputter).ok()).put("_stamp", format_stamp(stored.at));
         Ok(Some(Event::body(&format!("salt/job/{}/ret/{}", stored.jid, stored.minion), &event.finish())))
     }
 }

@@ -3,8 +3,9 @@
 use std::io;
 use std::time::{Duration, SystemTime};
 
-use super::{ReturnId, WRITE_DELAY};
+use super::times::WRITE_DELAY;
 use crate::lower::job_cache::{JobCache, JobFolder};
+use crate::relay::ReturnId;
 use crate::salt::ids::{Jid, MinionId};
 
 /// A return that is in the cache.

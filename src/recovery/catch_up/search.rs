@@ -1,15 +1,16 @@
-//! What one upper master is owed, and the passes over the job cache that settle it.
+//! A search for the returns that one upper master is owed, and its passes over the job cache.
 //!
-//! The master fires a return's event first and stores it afterwards. So a debt gets two passes: one as soon as
+//! The master fires a return's event first and stores it afterwards. So a search has two passes: one as soon as
 //! possible, and a last one for the returns that were still being written or whose events were still on their way.
 
 use std::time::{Duration, SystemTime};
 
 use super::span::{Span, Spans, system_time};
-use super::{Clock, SECOND, TAIL};
+use super::times::{Clock, SECOND, TAIL};
 use crate::backoff::Backoff;
+use crate::relay::UpperId;
 
-/// How long the event of a return that was stored before a debt's end gets to arrive by itself.
+/// How long the event of a return that was stored before a search's end gets to arrive by itself.
 const SHORT_GRACE: u64 = 3 * SECOND;
 /// The same for a return stored later, which is most likely a live one.
 const LONG_GRACE: u64 = 10 * SECOND;
@@ -21,6 +22,7 @@ const LAST_PASS_AFTER: u64 = TAIL + LONG_GRACE - SHORT_GRACE;
 const RETRIES: u32 = 8;
 const RETRY_PAUSES: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(300));
 
+/// The times that are to be searched, and when the next pass over them is due.
 #[derive(Debug, Clone)]
 pub(super) struct Search {
     /// When the returns that it is about were stored.
@@ -37,7 +39,7 @@ pub(super) struct Search {
 /// One pass over the job cache.
 #[derive(Debug)]
 pub struct Pass {
-    pub upper: usize,
+    pub upper: UpperId,
     search: Search,
     began: u64,
     since: u64,
@@ -55,7 +57,7 @@ pub enum PassEnd {
 }
 
 impl Search {
-    /// Adds to a debt, which then starts again with its first pass.
+    /// Adds times to a search, which then starts again with its first pass.
     pub fn grow(search: &mut Option<Self>, spans: impl IntoIterator<Item = Span>, now: Clock) {
         let mut all = search.take().map(|search| search.spans).unwrap_or_default();
         all.extend(spans);
@@ -68,9 +70,9 @@ impl Search {
         });
     }
 
-    /// A first pass also searches all the time for which the ledger is complete. That costs no repeats, and finds
+    /// A first pass also searches all the time for which all finished returns are known. That costs no repeats, and finds
     /// the returns whose files have other times than expected, as after a step of the clock.
-    pub fn begin(&self, upper: usize, complete_from: u64, now: Clock) -> Pass {
+    pub fn begin(&self, upper: UpperId, complete_from: u64, now: Clock) -> Pass {
         let earliest = self.spans.hull().map_or(complete_from, |all| all.from.min(complete_from));
         let since = self.rest.map_or(earliest, |rest| rest.from);
         Pass { upper, search: self.clone(), began: now.wall, since, undecided: None }

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 /// A set keeps no more spans than this. Past it the two nearest are joined, which only widens a search.
 const MAX_SPANS: usize = 64;
 
-/// Both ends are part of it.
+/// A stretch of time. Both ends are part of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Span {
     pub from: u64,
     pub until: u64,
 }
 
-/// In order, and none touches another.
+/// A set of times, as spans in their order, of which none touches another.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spans(Vec<Span>);
 

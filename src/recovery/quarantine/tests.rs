@@ -1,4 +1,5 @@
 use std::os::unix::fs::PermissionsExt;
+use std::{fs, io};
 
 use super::*;
 

@@ -1,21 +1,21 @@
 //! The segments in `spool_dir`. Every call blocks.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::TryLockError;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use super::record::SpoolRecord;
 use super::segment::{EXTENSION, REMOVAL_BYTES, Segment, UNFINISHED};
+use crate::recovery::folder::{DiskFolder, RealFolder};
 
-/// A segment is closed at this size, or at a sixteenth of the cap. Opening the log holds one in memory.
+/// A segment is closed at this size, or at a sixteenth of the cap. Opening the spool holds one in memory.
 const SEGMENT_BYTES: u64 = 4 << 20;
 
+/// The spool on disk: a row of segments that together keep under `spool_max_bytes`. New records go to the last.
 pub struct SpoolFiles {
-    dir: PathBuf,
-    /// The open folder, which holds the lock.
-    folder: File,
+    folder: Arc<dyn DiskFolder>,
     max_bytes: u64,
     segments: BTreeMap<u32, Segment>,
     next_number: u32,
@@ -24,12 +24,14 @@ pub struct SpoolFiles {
     damaged: u64,
 }
 
+/// Where a record is. It stays the same when its segment is compacted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RecordId {
     segment: u32,
     index: u32,
 }
 
+/// Why the relay cannot start with its `spool_dir`.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     #[error("another relay is using it")]
@@ -40,6 +42,7 @@ pub enum OpenError {
     Io(#[from] io::Error),
 }
 
+/// Why the spool takes no more for now.
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
     #[error("it has reached spool_max_bytes")]
@@ -48,27 +51,30 @@ pub enum WriteError {
     Io(#[from] io::Error),
 }
 
+/// Makes `spool_dir` if need be, and keeps other relays out of it.
+pub fn claim_spool_dir(dir: &Path) -> Result<RealFolder, OpenError> {
+    let folder = RealFolder::create(dir)?;
+    match folder.try_lock() {
+        Ok(()) => Ok(folder),
+        Err(TryLockError::WouldBlock) => Err(OpenError::InUse),
+        Err(TryLockError::Error(error)) => Err(error.into()),
+    }
+}
+
 impl SpoolFiles {
-    /// Makes the folder if need be, locks it, and hands each live entry to `found`, oldest first.
+    /// Hands each live record to `found`, oldest first.
     pub fn open(
-        dir: &Path,
+        folder: Arc<dyn DiskFolder>,
         max_bytes: u64,
         mut found: impl FnMut(RecordId, SpoolRecord),
     ) -> Result<Self, OpenError> {
-        DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
-        let folder = File::open(dir)?;
-        folder.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => OpenError::InUse,
-            TryLockError::Error(error) => error.into(),
-        })?;
         let mut segments = BTreeMap::new();
-        for file in fs::read_dir(dir)? {
-            let name = file?.file_name().to_string_lossy().into_owned();
+        for name in folder.names()? {
             match Segment::parse_name(&name) {
                 Some((number, salt, EXTENSION)) => {
-                    drop(segments.insert(number, Segment::new(dir, number, salt)))
+                    _ = segments.insert(number, Segment::new(folder.clone(), number, salt))
                 }
-                Some((.., UNFINISHED)) => fs::remove_file(dir.join(&name))?,
+                Some((.., UNFINISHED)) => folder.remove(&name)?,
                 Some((.., extension)) if is_version(extension) => return Err(OpenError::OtherVersion(name)),
                 _ => {}
             }
@@ -76,7 +82,7 @@ impl SpoolFiles {
         let mut damaged = 0;
         for (&number, segment) in &mut segments {
             let in_segment =
-                segment.load(|index, entry| found(RecordId { segment: number, index }, entry))?;
+                segment.load(|index, stored| found(RecordId { segment: number, index }, stored))?;
             damaged += in_segment;
             if in_segment > 0 {
                 // Only so that the damage is not reported again; a full disk must not stop the start.
@@ -84,14 +90,14 @@ impl SpoolFiles {
             }
         }
         let next_number = segments.last_key_value().map_or(0, |(last, _)| last.wrapping_add(1));
-        Ok(Self { dir: dir.into(), folder, max_bytes, segments, next_number, current: None, damaged })
+        Ok(Self { folder, max_bytes, segments, next_number, current: None, damaged })
     }
 
     pub fn bytes(&self) -> u64 {
         self.segments.values().map(|segment| segment.bytes).sum()
     }
 
-    /// How many records were lost to damage when the log was opened.
+    /// How many records were lost to damage when the spool was opened.
     pub fn damaged(&self) -> u64 {
         self.damaged
     }
@@ -108,21 +114,22 @@ impl SpoolFiles {
         self.segments.values_mut().map(Segment::save_removals).fold(Ok(()), Result::and)
     }
 
-    /// Writes `entries` durably and in order until one fails, adding the id of each to `ids`.
-    pub fn append(&mut self, mut entries: &[SpoolRecord], ids: &mut Vec<RecordId>) -> Result<(), WriteError> {
-        while let Some(first) = entries.first() {
+    /// Writes `records` durably and in order until one fails, adding the id of each to `ids`.
+    pub fn append(&mut self, mut records: &[SpoolRecord], ids: &mut Vec<RecordId>) -> Result<(), WriteError> {
+        while let Some(first) = records.first() {
             let mut room = self.make_room(cost(first))?;
             let (number, limit) = (self.current()?, self.segment_bytes());
             let segment = self.segments.get_mut(&number).expect("the current segment is listed");
             room = room.min(limit.saturating_sub(segment.bytes)).max(cost(first));
-            let fits = |entry: &&SpoolRecord| room.checked_sub(cost(entry)).map(|left| room = left).is_some();
+            let fits =
+                |stored: &&SpoolRecord| room.checked_sub(cost(stored)).map(|left| room = left).is_some();
             let run;
-            (run, entries) = entries.split_at(entries.iter().take_while(fits).count());
+            (run, records) = records.split_at(records.iter().take_while(fits).count());
             let is_new = segment.bytes == 0;
             let start = segment.append(run).inspect_err(|_| self.current = None)?;
             ids.extend((start..).take(run.len()).map(|index| RecordId { segment: number, index }));
             if is_new {
-                self.folder.sync_all()?;
+                self.folder.sync_names()?;
             }
         }
         Ok(())
@@ -137,7 +144,7 @@ impl SpoolFiles {
         let (number, mut salt) = (self.next_number, [0; 4]);
         openssl::rand::rand_bytes(&mut salt)?;
         self.next_number = number.wrapping_add(1);
-        self.segments.insert(number, Segment::new(&self.dir, number, u32::from_le_bytes(salt)));
+        self.segments.insert(number, Segment::new(self.folder.clone(), number, u32::from_le_bytes(salt)));
         self.current = Some(number);
         Ok(number)
     }
@@ -165,17 +172,10 @@ impl SpoolFiles {
     }
 }
 
-impl Drop for SpoolFiles {
-    fn drop(&mut self) {
-        // Closing is not enough while a child process that is being started shares the descriptor.
-        let _ = self.folder.unlock();
-    }
-}
-
 fn is_version(extension: &str) -> bool {
     extension.strip_prefix('v').is_some_and(|number| number.parse::<u32>().is_ok())
 }
 
-fn cost(entry: &SpoolRecord) -> u64 {
-    entry.size() + REMOVAL_BYTES
+fn cost(stored: &SpoolRecord) -> u64 {
+    stored.size() + REMOVAL_BYTES
 }

@@ -4,7 +4,7 @@
 //! magic "SR" F1 01 | kind u8 | index u32 | body length u32 | body CRC u32 | header CRC u32 | body
 //!
 //! kind 1  an item:    name length u16, the upper master's name, the payload
-//! kind 2  ledger keys, kind 3  a mark: the payload
+//! kind 2  finished returns, kind 3  a mark: the payload
 //! kind 4  a removal:  pairs of u32, the first and last index of a run of this segment's records
 //! ```
 //!
@@ -16,9 +16,9 @@ use std::ops::RangeInclusive;
 const MAGIC: [u8; 4] = [b'S', b'R', 0xf1, 0x01];
 pub(super) const HEADER_BYTES: usize = 21;
 
-/// What an entry is part of.
+/// What a record is part of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Section<'a> {
+pub enum RecordKind<'a> {
     /// The queue of the upper master with this name.
     Queue(&'a str),
     /// These two are only read: the bookmark takes them over.
@@ -26,16 +26,17 @@ pub enum Section<'a> {
     Mark,
 }
 
+/// One record that is not a removal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct SpoolRecord<'a> {
-    pub section: Section<'a>,
+    pub kind: RecordKind<'a>,
     pub payload: &'a [u8],
 }
 
 /// What a segment holds, once its removals are applied.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct SegmentContents<'a> {
-    /// Each entry with its index, which rises.
+    /// Each record with its index, which rises.
     pub entries: Vec<(u32, SpoolRecord<'a>)>,
     /// The stretches of bytes that were no record.
     pub damaged: u64,
@@ -74,34 +75,34 @@ pub fn read(bytes: &[u8], salt: u32) -> SegmentContents<'_> {
 }
 
 fn entry(kind: u8, body: &[u8]) -> Option<SpoolRecord<'_>> {
-    let (section, payload) = match kind {
+    let (kind, payload) = match kind {
         1 => {
             let (length, rest) = body.split_first_chunk()?;
             let (name, payload) = rest.split_at_checked(u16::from_le_bytes(*length).into())?;
-            (Section::Queue(str::from_utf8(name).ok()?), payload)
+            (RecordKind::Queue(str::from_utf8(name).ok()?), payload)
         }
-        2 => (Section::Finished, body),
-        3 => (Section::Mark, body),
+        2 => (RecordKind::Finished, body),
+        3 => (RecordKind::Mark, body),
         _ => return None,
     };
-    Some(SpoolRecord { section, payload })
+    Some(SpoolRecord { kind, payload })
 }
 
 impl SpoolRecord<'_> {
     pub fn write(&self, index: u32, salt: u32, out: &mut Vec<u8>) {
-        match self.section {
-            Section::Queue(name) => {
+        match self.kind {
+            RecordKind::Queue(name) => {
                 let length = (name.len() as u16).to_le_bytes();
                 write(1, index, &[&length, name.as_bytes(), self.payload], salt, out);
             }
-            Section::Finished => write(2, index, &[self.payload], salt, out),
-            Section::Mark => write(3, index, &[self.payload], salt, out),
+            RecordKind::Finished => write(2, index, &[self.payload], salt, out),
+            RecordKind::Mark => write(3, index, &[self.payload], salt, out),
         }
     }
 
     /// How many bytes [`Self::write`] adds.
     pub(super) fn size(&self) -> u64 {
-        let name = if let Section::Queue(name) = self.section { 2 + name.len() } else { 0 };
+        let name = if let RecordKind::Queue(name) = self.kind { 2 + name.len() } else { 0 };
         (HEADER_BYTES + name + self.payload.len()) as u64
     }
 }
@@ -123,6 +124,7 @@ fn write(kind: u8, index: u32, body: &[&[u8]], salt: u32, out: &mut Vec<u8>) {
     body.iter().for_each(|part| out.extend_from_slice(part));
 }
 
+/// The start of a record, once its own CRC has been checked.
 #[derive(Clone, Copy)]
 struct RecordHeader {
     kind: u8,

@@ -1,20 +1,21 @@
-//! One file of the log, `<number>-<salt>.v1` in hex. It holds its own removals, so it can go at any time.
+//! One file of the spool, `<number>-<salt>.v1` in hex. It holds its own removals, so it can go at any time.
 
-use std::fs::{self, File, OpenOptions};
 use std::io;
 use std::ops::RangeInclusive;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::record::{self, HEADER_BYTES, SpoolRecord};
+use crate::recovery::folder::DiskFolder;
 
 pub(super) const EXTENSION: &str = "v1";
 pub(super) const UNFINISHED: &str = "tmp";
 /// The most that removing one record can add to the file.
 pub(super) const REMOVAL_BYTES: u64 = HEADER_BYTES as u64 + 8;
 
+/// A file of records, and which of them are still live.
 pub(super) struct Segment {
-    path: PathBuf,
+    folder: Arc<dyn DiskFolder>,
+    name: String,
     salt: u32,
     pub bytes: u64,
     /// The index and size of each record, in order. The size becomes 0 when it is removed.
@@ -27,9 +28,10 @@ pub(super) struct Segment {
 }
 
 impl Segment {
-    pub fn new(dir: &Path, number: u32, salt: u32) -> Self {
+    pub fn new(folder: Arc<dyn DiskFolder>, number: u32, salt: u32) -> Self {
         Self {
-            path: dir.join(format!("{number:08x}-{salt:08x}.{EXTENSION}")),
+            folder,
+            name: format!("{number:08x}-{salt:08x}.{EXTENSION}"),
             salt,
             bytes: 0,
             sizes: Vec::new(),
@@ -50,25 +52,25 @@ impl Segment {
 
     /// Hands each entry of an existing file to `found`, and gives the count of damaged records.
     pub fn load(&mut self, mut found: impl FnMut(u32, SpoolRecord)) -> io::Result<u64> {
-        let bytes = fs::read(&self.path)?;
+        let bytes = self.folder.read(&self.name)?;
         let contents = record::read(&bytes, self.salt);
         self.bytes = bytes.len() as u64;
-        for (index, entry) in contents.entries {
-            self.count(index, entry);
-            found(index, entry);
+        for (index, stored) in contents.entries {
+            self.count(index, stored);
+            found(index, stored);
         }
         Ok(contents.damaged)
     }
 
-    /// Writes all of `entries` durably or none of them, and gives the index of the first.
-    pub fn append(&mut self, entries: &[SpoolRecord]) -> io::Result<u32> {
+    /// Writes all of `records` durably or none of them, and gives the index of the first.
+    pub fn append(&mut self, records: &[SpoolRecord]) -> io::Result<u32> {
         let first = self.next_index;
-        let mut buffer = Vec::with_capacity(entries.iter().map(SpoolRecord::size).sum::<u64>() as usize);
-        (first..).zip(entries).for_each(|(index, entry)| entry.write(index, self.salt, &mut buffer));
+        let mut buffer = Vec::with_capacity(records.iter().map(SpoolRecord::size).sum::<u64>() as usize);
+        (first..).zip(records).for_each(|(index, stored)| stored.write(index, self.salt, &mut buffer));
         // A failed write may leave records behind, so its indices are not used again.
-        self.next_index += entries.len() as u32;
-        self.extend(&buffer, File::sync_data)?;
-        (first..).zip(entries).for_each(|(index, entry)| self.count(index, *entry));
+        self.next_index += records.len() as u32;
+        self.extend(&buffer, true)?;
+        (first..).zip(records).for_each(|(index, stored)| self.count(index, *stored));
         Ok(first)
     }
 
@@ -88,7 +90,7 @@ impl Segment {
         if !self.unsaved.is_empty() {
             let mut buffer = Vec::new();
             record::write_removal(&self.unsaved, self.salt, &mut buffer);
-            self.extend(&buffer, |_| Ok(()))?;
+            self.extend(&buffer, false)?;
             self.unsaved = Vec::new();
         }
         Ok(())
@@ -96,21 +98,15 @@ impl Segment {
 
     /// Replaces the file with one that holds only the live records.
     pub fn compact(&mut self) -> io::Result<()> {
-        let old = fs::read(&self.path)?;
+        let old = self.folder.read(&self.name)?;
         self.sizes.retain(|&(_, size)| size > 0);
         let mut buffer = Vec::with_capacity(self.live_bytes as usize);
-        for (index, entry) in record::read(&old, self.salt).entries {
+        for (index, stored) in record::read(&old, self.salt).entries {
             if self.sizes.binary_search_by_key(&index, |&(index, _)| index).is_ok() {
-                entry.write(index, self.salt, &mut buffer);
+                stored.write(index, self.salt, &mut buffer);
             }
         }
-        let unfinished = self.path.with_extension(UNFINISHED);
-        let replaced = open(&unfinished, true).and_then(|file| {
-            file.write_all_at(&buffer, 0)?;
-            file.sync_data()?;
-            fs::rename(&unfinished, &self.path)
-        });
-        replaced.inspect_err(|_| drop(fs::remove_file(&unfinished)))?;
+        self.folder.replace(&self.name, &self.name.replace(EXTENSION, UNFINISHED), &buffer)?;
         self.bytes = buffer.len() as u64;
         self.sizes.shrink_to_fit();
         self.unsaved = Vec::new();
@@ -118,7 +114,7 @@ impl Segment {
     }
 
     pub fn delete(&self) -> io::Result<()> {
-        fs::remove_file(&self.path).or_else(|error| match error.kind() {
+        self.folder.remove(&self.name).or_else(|error| match error.kind() {
             io::ErrorKind::NotFound => Ok(()),
             _ => Err(error),
         })
@@ -129,21 +125,15 @@ impl Segment {
         self.bytes + (self.live_records + self.unsaved.len() as u64) * REMOVAL_BYTES
     }
 
-    fn extend(&mut self, bytes: &[u8], sync: fn(&File) -> io::Result<()>) -> io::Result<()> {
-        let file = open(&self.path, self.bytes == 0)?;
-        let written = file.write_all_at(bytes, self.bytes).and_then(|()| sync(&file));
-        written.inspect_err(|_| drop(file.set_len(self.bytes)))?;
+    fn extend(&mut self, bytes: &[u8], sync: bool) -> io::Result<()> {
+        self.folder.append(&self.name, self.bytes, bytes, sync)?;
         self.bytes += bytes.len() as u64;
         Ok(())
     }
 
-    fn count(&mut self, index: u32, entry: SpoolRecord) {
-        self.sizes.push((index, entry.size() as u32));
+    fn count(&mut self, index: u32, stored: SpoolRecord) {
+        self.sizes.push((index, stored.size() as u32));
         self.live_records += 1;
-        self.live_bytes += entry.size();
+        self.live_bytes += stored.size();
     }
-}
-
-fn open(path: &Path, create: bool) -> io::Result<File> {
-    OpenOptions::new().write(true).create(create).mode(0o600).custom_flags(libc::O_NOFOLLOW).open(path)
 }

@@ -1,20 +1,26 @@
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use bytes::Bytes;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
+use super::record::{RecordKind, SpoolRecord};
 use super::*;
 use crate::queue::{Item, ItemFlags, ItemKind};
+use crate::relay::UpperId;
 use crate::salt::msgpack::testing::seeded;
 
 const UPPERS: [&str; 2] = ["a", "b.example:4506"];
-const QUEUE: usize = 0;
+const QUEUE: UpperId = UpperId::new(0);
+const OTHER: UpperId = UpperId::new(1);
 
-type Stored = Vec<(usize, Vec<u8>)>;
+type Stored = Vec<(UpperId, Vec<u8>)>;
 
 /// A spool with its log. Entries found on disk are numbered from 0, in the order of `found`.
 struct Opened {
@@ -26,9 +32,9 @@ struct Opened {
 impl Opened {
     fn at(dir: &Path, max_bytes: u64) -> Self {
         let (mut spool, mut found) = (Spool::new(UPPERS.map(String::from)), Vec::new());
-        let log = SpoolFiles::open(dir, max_bytes, |record, entry| {
-            let Section::Queue(name) = entry.section else { panic!("only items are written") };
-            let upper = UPPERS.iter().position(|upper| *upper == name).unwrap();
+        let log = SpoolFiles::open(claimed(dir), max_bytes, |record, entry| {
+            let RecordKind::Queue(name) = entry.kind else { panic!("only items are written") };
+            let upper = UPPERS.iter().position(|upper| *upper == name).map(UpperId::new).unwrap();
             spool.adopt(upper, found.len() as u64, record);
             found.push((upper, entry.payload.to_vec()));
         });
@@ -43,6 +49,10 @@ impl Opened {
     }
 }
 
+fn claimed(dir: &Path) -> Arc<crate::recovery::folder::RealFolder> {
+    Arc::new(claim_spool_dir(dir).unwrap())
+}
+
 fn files(dir: &Path) -> Vec<PathBuf> {
     fs::read_dir(dir).unwrap().map(|file| file.unwrap().path()).collect()
 }
@@ -52,7 +62,7 @@ fn disk_use(dir: &Path) -> u64 {
 }
 
 fn item(payload: &[u8]) -> SpoolRecord<'_> {
-    SpoolRecord { section: Section::Queue("a"), payload }
+    SpoolRecord { kind: RecordKind::Queue("a"), payload }
 }
 
 fn segment_of(payloads: &[&[u8]], salt: u32) -> Vec<u8> {
@@ -107,12 +117,12 @@ fn a_version_1_spool_opens() {
     );
     fs::write(dir.path().join("00000003-5a175a17.v1"), hex::decode(segment).unwrap()).unwrap();
     let mut expected =
-        [(Section::Queue(UPPERS[1]), "kept"), (Section::Finished, "keys"), (Section::Mark, "mark")]
+        [(RecordKind::Queue(UPPERS[1]), "kept"), (RecordKind::Finished, "keys"), (RecordKind::Mark, "mark")]
             .into_iter();
-    let log = SpoolFiles::open(dir.path(), 1 << 20, |_, entry| {
+    let log = SpoolFiles::open(claimed(dir.path()), 1 << 20, |_, entry| {
         assert_eq!(
             Some(entry),
-            expected.next().map(|(section, text)| SpoolRecord { section, payload: text.as_bytes() })
+            expected.next().map(|(kind, text)| SpoolRecord { kind, payload: text.as_bytes() })
         );
     });
     assert_eq!((log.unwrap().damaged(), expected.len()), (0, 0));
@@ -134,7 +144,10 @@ fn a_version_1_item_is_read_back() {
 fn a_later_version_is_refused_and_left_alone() {
     let dir = tempfile::tempdir().unwrap();
     fs::write(dir.path().join("00000000-00000000.v2"), "future").unwrap();
-    assert!(matches!(SpoolFiles::open(dir.path(), 1 << 20, |_, _| {}), Err(OpenError::OtherVersion(_))));
+    assert!(matches!(
+        SpoolFiles::open(claimed(dir.path()), 1 << 20, |_, _| {}),
+        Err(OpenError::OtherVersion(_))
+    ));
     assert_eq!(disk_use(dir.path()), 6);
 }
 
@@ -147,7 +160,7 @@ fn the_spool_is_private_and_has_one_user() {
     opened.flush().unwrap();
     let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!((mode(&dir), mode(&files(&dir)[0])), (0o700, 0o600));
-    assert!(matches!(SpoolFiles::open(&dir, 1 << 20, |_, _| {}), Err(OpenError::InUse)));
+    assert!(matches!(claim_spool_dir(&dir), Err(OpenError::InUse)));
 }
 
 #[test]
@@ -168,7 +181,7 @@ fn a_crash_at_any_point_of_a_large_failover_loses_nothing() {
         opened.flush().unwrap();
         opened.spool.put(QUEUE, 10, payload(10));
         let mut writing = opened.spool.take_write();
-        (0..11).for_each(|number| opened.spool.put(1, number, payload(number)));
+        (0..11).for_each(|number| opened.spool.put(OTHER, number, payload(number)));
         (0..11).for_each(|number| opened.spool.remove_moved(QUEUE, number));
         for _ in 0..=groups {
             let Some(group) = writing.take().or_else(|| opened.spool.take_write()) else { break };
@@ -177,7 +190,7 @@ fn a_crash_at_any_point_of_a_large_failover_loses_nothing() {
         drop(opened);
         let found = Opened::at(dir.path(), 1 << 30).found;
         assert!((0..11).all(|number| found.iter().any(|(_, stored)| payload(number) == stored)), "{groups}");
-        assert!(groups < 5 || found.iter().all(|(upper, _)| *upper == 1));
+        assert!(groups < 5 || found.iter().all(|(upper, _)| *upper == OTHER));
     }
 }
 
@@ -206,20 +219,20 @@ fn a_few_old_items_do_not_hold_the_space_of_the_many_that_left() {
     let dir = tempfile::tempdir().unwrap();
     let mut opened = Opened::at(dir.path(), 64 << 10);
     for round in 0..40 {
-        opened.spool.put(1, round, "stays".into());
+        opened.spool.put(OTHER, round, "stays".into());
         opened.spool.put(QUEUE, round, vec![0; 3000].into());
         opened.flush().unwrap();
         opened.spool.remove(QUEUE, round);
     }
     opened.flush().unwrap();
     drop(opened);
-    assert_eq!(Opened::at(dir.path(), 64 << 10).found, vec![(1, "stays".into()); 40]);
+    assert_eq!(Opened::at(dir.path(), 64 << 10).found, vec![(OTHER, "stays".into()); 40]);
 }
 
 #[derive(Debug, Clone)]
 enum Step {
     Put {
-        upper: usize,
+        upper: UpperId,
         size: usize,
     },
     Remove(Index),
@@ -231,7 +244,7 @@ enum Step {
 
 fn steps() -> impl Strategy<Value = Vec<Step>> {
     let step = prop_oneof![
-        12 => (0..2usize, 8..900usize).prop_map(|(upper, size)| Step::Put { upper, size }),
+        12 => (0..2usize, 8..900usize).prop_map(|(upper, size)| Step::Put { upper: UpperId::new(upper), size }),
         7 => any::<Index>().prop_map(Step::Remove),
         7 => Just(Step::Disk),
         1 => prop_oneof![Just(Step::Crash), Just(Step::Stop)],
@@ -247,7 +260,7 @@ proptest! {
     fn the_spool_agrees_with_a_list(steps in steps(), max_bytes in 4096..32_768u64) {
         let dir = tempfile::tempdir().unwrap();
         let mut opened = Opened::at(dir.path(), max_bytes);
-        let mut queued: BTreeMap<u64, (usize, Vec<u8>)> = BTreeMap::new();
+        let mut queued: BTreeMap<u64, (UpperId, Vec<u8>)> = BTreeMap::new();
         let (mut durable, mut maybe): (Stored, Stored) = Default::default();
         let mut taken: Option<(SpoolWrite, Stored)> = None;
         for (number, step) in (1000u64..).zip(steps.into_iter().chain([Step::Stop])) {
@@ -288,8 +301,8 @@ proptest! {
                 prop_assert_eq!(opened.log.damaged(), 0);
                 prop_assert!(durable.iter().all(|entry| opened.found.contains(entry)), "an item was lost");
                 prop_assert!(opened.found.iter().all(|entry| maybe.contains(entry)), "an item came back");
-                for section in [0, 1] {
-                    let payloads = opened.found.iter().filter(|entry| entry.0 == section).map(|entry| &entry.1);
+                for kind in [QUEUE, OTHER] {
+                    let payloads = opened.found.iter().filter(|entry| entry.0 == kind).map(|entry| &entry.1);
                     prop_assert!(payloads.is_sorted_by(|earlier, later| earlier < later));
                 }
                 queued = (0..).zip(opened.found.clone()).collect();

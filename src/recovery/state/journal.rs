@@ -6,18 +6,22 @@
 //!
 //! Integers are little-endian. Reading stops at the first frame that is torn or corrupt.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
 
+use crate::recovery::folder::DiskFolder;
+
+/// One such file. It grows by a frame at a time, and now and then is replaced by a single frame that sums it up.
 pub struct Journal {
-    path: PathBuf,
-    /// Open from [`Self::replace`] until a write fails, after which the end of the file is not to be trusted.
-    file: Option<File>,
+    folder: Arc<dyn DiskFolder>,
+    name: &'static str,
+    /// Known from [`Self::replace`] until a write fails, after which the end of the file is not to be trusted.
+    length: Option<u64>,
     appended_bytes: usize,
 }
 
+/// What a journal holds.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct JournalContents {
     pub frames: Vec<Vec<u8>>,
@@ -26,17 +30,17 @@ pub struct JournalContents {
 }
 
 impl Journal {
-    pub(super) fn at(path: PathBuf) -> Self {
-        Self { path, file: None, appended_bytes: 0 }
+    pub fn new(folder: Arc<dyn DiskFolder>, name: &'static str) -> Self {
+        Self { folder, name, length: None, appended_bytes: 0 }
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    pub fn path(&self) -> PathBuf {
+        self.folder.path().join(self.name)
     }
 
     /// A missing file has no frames.
     pub fn read(&self) -> io::Result<JournalContents> {
-        let bytes = match fs::read(&self.path) {
+        let bytes = match self.folder.read(self.name) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
             read => read?,
         };
@@ -51,33 +55,26 @@ impl Journal {
     /// Whether the next write must be [`Self::replace`]: at first, after a failure, and once `most_bytes` have been
     /// appended.
     pub fn needs_replacing(&self, most_bytes: usize) -> bool {
-        self.file.is_none() || self.appended_bytes > most_bytes
+        self.length.is_none() || self.appended_bytes > most_bytes
     }
 
     /// Durably makes this the only frame.
     pub fn replace(&mut self, frame: &[u8]) -> io::Result<()> {
-        self.file = None;
-        let draft = self.path.with_extension("tmp");
-        let mut options = File::options();
-        options.write(true).create(true).truncate(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
-        let mut file = options.open(&draft)?;
-        file.write_all(&framed(frame))?;
-        file.sync_data()?;
-        fs::rename(&draft, &self.path)?;
-        File::open(self.path.parent().unwrap_or(&self.path))?.sync_all()?;
-        (self.file, self.appended_bytes) = (Some(file), 0);
+        self.length = None;
+        let (bytes, draft) = (framed(frame), PathBuf::from(self.name).with_extension("tmp"));
+        self.folder.replace(self.name, &draft.to_string_lossy(), &bytes)?;
+        self.folder.sync_names()?;
+        (self.length, self.appended_bytes) = (Some(bytes.len() as u64), 0);
         Ok(())
     }
 
     /// The frame outlives the process at once. With `sync` it outlives a loss of power too.
     pub fn append(&mut self, frame: &[u8], sync: bool) -> io::Result<()> {
-        let mut file = self.file.take().ok_or_else(|| io::Error::other("an earlier write failed"))?;
-        file.write_all(&framed(frame))?;
-        if sync {
-            file.sync_data()?;
-        }
-        self.file = Some(file);
-        self.appended_bytes += frame.len() + 8;
+        let length = self.length.take().ok_or_else(|| io::Error::other("an earlier write failed"))?;
+        let bytes = framed(frame);
+        self.folder.append(self.name, length, &bytes, sync)?;
+        self.length = Some(length + bytes.len() as u64);
+        self.appended_bytes += bytes.len();
         Ok(())
     }
 }
@@ -104,12 +101,15 @@ fn checksum(length: &[u8; 4], frame: &[u8]) -> [u8; 4] {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
+    use crate::recovery::folder::RealFolder;
 
     #[test]
     fn a_file_cut_anywhere_or_padded_with_zeros_keeps_its_whole_frames() {
         let root = tempfile::tempdir().unwrap();
-        let mut journal = Journal::at(root.path().join("test.v1"));
+        let mut journal = Journal::new(Arc::new(RealFolder::open(root.path()).unwrap()), "test.v1");
         journal.replace(b"replaced").unwrap();
         journal.replace(b"one").unwrap();
         journal.append(b"two", false).unwrap();

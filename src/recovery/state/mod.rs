@@ -4,55 +4,33 @@
 
 mod journal;
 
-use std::fs::{DirBuilder, File};
+use std::fs::TryLockError;
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 pub use journal::{Journal, JournalContents};
 use nix::unistd::{AccessFlags, access};
 
-use crate::process::is_held;
+use super::folder::RealFolder;
 
 /// The extension is the version of the format.
-const BOOKMARK_FILE: &str = "bookmark.v1";
-const JOBS_FILE: &str = "jobs.v1";
+pub const BOOKMARK_FILE: &str = "bookmark.v1";
+pub const JOBS_FILE: &str = "jobs.v1";
 
-/// One relay has it at a time.
-pub struct StateDir {
-    pub path: PathBuf,
-    /// The open folder, which holds the lock.
-    _folder: File,
-}
-
-impl StateDir {
-    /// Takes the first of the folders that can be used, starting with the one that was last written.
-    pub fn open(candidates: &[PathBuf]) -> Result<Self, String> {
-        let mut faults = Vec::new();
-        for path in in_order(candidates) {
-            match claim(path) {
-                Ok(folder) => return Ok(Self { path: path.into(), _folder: folder }),
-                Err(error) => faults.push(format!("{}: {error}", path.display())),
-            }
+/// Takes the first of the folders that can be used. One relay has it at a time.
+pub fn claim_state_dir(candidates: &[PathBuf]) -> Result<RealFolder, String> {
+    let mut faults = Vec::new();
+    for path in latest_first(candidates) {
+        match claim(path) {
+            Ok(folder) => return Ok(folder),
+            Err(error) => faults.push(format!("{}: {error}", path.display())),
         }
-        Err(faults.join("; "))
     }
-
-    pub fn bookmark(&self) -> Journal {
-        Journal::at(self.path.join(BOOKMARK_FILE))
-    }
-
-    pub fn jobs(&self) -> Journal {
-        Journal::at(self.path.join(JOBS_FILE))
-    }
-
-    /// The history of the relay that ran last, for a command to read beside it.
-    pub fn latest_jobs(candidates: &[PathBuf]) -> Option<Journal> {
-        Some(Journal::at(in_order(candidates).first()?.join(JOBS_FILE)))
-    }
+    Err(faults.join("; "))
 }
 
-fn in_order(candidates: &[PathBuf]) -> Vec<&Path> {
+/// The folders in their order, but for those with a bookmark, of which the last written comes first.
+pub fn latest_first(candidates: &[PathBuf]) -> Vec<&Path> {
     let mut folders: Vec<_> = candidates.iter().map(PathBuf::as_path).collect();
     let written =
         |folder: &&Path| folder.join(BOOKMARK_FILE).metadata().and_then(|file| file.modified()).ok();
@@ -60,16 +38,20 @@ fn in_order(candidates: &[PathBuf]) -> Vec<&Path> {
     folders
 }
 
-fn claim(path: &Path) -> io::Result<File> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+/// A file system without locks counts as free.
+fn claim(path: &Path) -> io::Result<RealFolder> {
+    let folder = RealFolder::create(path)?;
     access(path, AccessFlags::W_OK)?;
-    let folder = File::open(path)?;
-    if is_held(&folder) { Err(io::Error::other("another relay is using it")) } else { Ok(folder) }
+    match folder.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(io::Error::other("another relay is using it")),
+        _ => Ok(folder),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::recovery::folder::DiskFolder;
 
     #[test]
     fn a_folder_that_cannot_be_made_gives_way_and_the_one_in_use_is_kept() {
@@ -77,12 +59,12 @@ mod tests {
         let [blocked, second] = ["blocked", "second"].map(|name| root.path().join(name));
         std::fs::write(&blocked, "").unwrap();
         let candidates = [blocked.join("relay"), second.clone()];
-        let state = StateDir::open(&candidates).unwrap();
-        state.bookmark().replace(b"frame").unwrap();
-        assert!(StateDir::open(&candidates).err().unwrap().contains("another relay is using it"));
+        let state = claim_state_dir(&candidates).unwrap();
+        state.append(BOOKMARK_FILE, 0, b"frame", false).unwrap();
+        assert!(claim_state_dir(&candidates).err().unwrap().contains("another relay is using it"));
 
-        state._folder.unlock().unwrap();
+        drop(state);
         std::fs::remove_file(blocked).unwrap();
-        assert_eq!(StateDir::open(&candidates).unwrap().path, second);
+        assert_eq!(claim_state_dir(&candidates).unwrap().path(), second);
     }
 }

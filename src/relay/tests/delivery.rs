@@ -2,8 +2,6 @@
 
 use super::master::POISON;
 use super::*;
-use crate::recovery::catch_up::Step;
-use crate::salt::request::Outcome;
 
 pub fn answer_many(rig: &mut Rig, jid: &str, count: usize) {
     (0..count).for_each(|n| rig.answer(jid, &format!("web{n}"), json!({"return": n})));
@@ -15,8 +13,8 @@ pub fn rig_with_job(change: impl FnOnce(&mut Settings)) -> Rig {
     rig
 }
 
-pub fn requests(rig: &mut Rig) -> Vec<(u64, crate::salt::request::Request)> {
-    std::iter::from_fn(|| rig.relay.next_request(0, rig.now)).collect()
+pub fn requests(rig: &mut Rig) -> Vec<(u64, Request)> {
+    std::iter::from_fn(|| rig.next_request(0)).collect()
 }
 
 #[test]
@@ -25,7 +23,7 @@ fn a_return_leaves_at_once_but_after_its_list() {
     rig.announce(JID, &["web0"]);
     answer_many(&mut rig, JID, 1);
     let [(ticket, list)] = requests(&mut rig).try_into().unwrap();
-    rig.relay.on_outcome(0, ticket, Outcome::Done, rig.now);
+    rig.end_request(0, ticket, Outcome::Done);
     assert_eq!((list.command, requests(&mut rig)[0].1.command), ("_minion_event", "_syndic_return"));
 }
 
@@ -35,7 +33,7 @@ fn the_relay_is_behind_only_while_each_upper_master_is() {
     for (upper, jid) in [JID, "20260101010203000005"].into_iter().enumerate() {
         assert!(!rig.relay.is_behind());
         rig.publish(upper, jid, json!({}));
-        answer_many(&mut rig, jid, crate::relay::BEHIND as usize);
+        answer_many(&mut rig, jid, crate::relay::BEHIND_RETURNS as usize);
     }
     assert!(rig.relay.is_behind());
     rig.run();
@@ -68,7 +66,7 @@ fn a_link_that_loses_answers_gets_only_empty_requests() {
     for _ in 0..10 {
         for (ticket, request) in requests(&mut rig) {
             rig.uppers[0].handle(&request);
-            rig.relay.on_outcome(0, ticket, Outcome::Unknown("lost".into()), rig.now);
+            rig.end_request(0, ticket, Outcome::Unknown("lost".into()));
         }
         rig.now = rig.now + seconds(10);
     }
@@ -82,9 +80,9 @@ fn no_request_passes_the_transports_limit() {
         rig.answer(JID, "web", json!({"return": "x".repeat(size)}));
         rig.fire(if n % 2 == 0 { "plain" } else { "syndic/low/prefixed" }, json!({"data": "x".repeat(size)}));
     }
-    while let Some((ticket, request)) = rig.relay.next_request(0, rig.now) {
+    while let Some((ticket, request)) = rig.next_request(0) {
         assert!(request.body.size() <= REQUEST_BYTES);
-        rig.relay.on_outcome(0, ticket, Outcome::Done, rig.now);
+        rig.end_request(0, ticket, Outcome::Done);
     }
     let upper = &rig.status().uppers[0];
     assert_eq!(
@@ -99,9 +97,8 @@ fn a_full_queue_drops_events_first_and_notes_the_returns_it_misses() {
     (0..10).for_each(|_| rig.fire("beacon", json!({})));
     answer_many(&mut rig, JID, 100);
     let missed = rig
-        .relay
-        .take_notices()
-        .filter(|notice| matches!(notice, Notice::Return(_, Step::Missed(_))))
+        .take_updates()
+        .filter(|update| matches!(update, RecoveryUpdate::Return(_, ReturnStep::Missed(_))))
         .count();
     let upper = rig.status().uppers.remove(0);
     assert!(upper.queue_bytes <= 20_000 && missed > 0);
@@ -136,7 +133,8 @@ fn one_minions_returns_keep_their_order_across_jobs() {
     }
     while !rig.relay.is_drained() {
         for (ticket, request) in requests(&mut rig).into_iter().rev() {
-            rig.relay.on_outcome(0, ticket, rig.uppers[0].handle(&request), rig.now);
+            let outcome = rig.uppers[0].handle(&request);
+            rig.end_request(0, ticket, outcome);
         }
     }
     for n in 0..200 {

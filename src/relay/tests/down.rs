@@ -24,7 +24,7 @@ fn a_limited_user_gets_the_powerful_options_only_by_a_setting() {
     for is_allowed in [false, true] {
         let mut rig = Rig::with(1, |settings| settings.relay.allow_limited_user_options = is_allowed);
         rig.publish(0, JID, json!({"auth_list": ["test.*"], "ret_kwargs": {"a": 1}, "module_executors": ["sudo"], "executor_opts": {"b": 2}}));
-        let job = rig.relay.next_publish(rig.now).unwrap();
+        let job = rig.next_publish().unwrap();
         let kwargs = &publish_to_json(&job)["kwargs"];
         assert_eq!((job.restricted, &kwargs["auth_list"]), (true, &json!(["test.*"])));
         assert_eq!(
@@ -82,7 +82,7 @@ fn a_job_runs_although_its_record_came_first_from_a_relay_below() {
 #[test]
 fn a_malformed_job_is_counted_and_the_next_runs() {
     let mut rig = Rig::new();
-    rig.relay.on_publication(0, b"\x91"[..].into(), rig.now);
+    rig.relay.on_publication(UpperId::new(0), b"\x91", rig.now);
     rig.publish(0, "../escape", json!({}));
     rig.publish(0, "aimless", json!({"tgt": "absent"}));
     rig.publish(0, JID, json!({"to": -1e300}));
@@ -117,7 +117,7 @@ fn only_a_job_that_surely_did_not_run_is_tried_again() {
     ] {
         let mut rig = Rig::new();
         rig.publish(0, JID, json!({}));
-        rig.relay.next_publish(rig.now).unwrap();
+        rig.next_publish().unwrap();
         rig.relay.on_published(answer, rig.now);
         rig.wait(seconds(1));
         assert_eq!((rig.published().len(), rig.uppers[0].find("*/refused").len()), (again, reported));
@@ -150,7 +150,7 @@ fn jobs_expire_behind_one_that_a_frozen_master_does_not_answer() {
     let mut rig = Rig::new();
     (0..5).for_each(|n| rig.publish(0, &format!("job{n}"), json!({"to": 5})));
     rig.publish(0, "patient", json!({"to": 60}));
-    rig.relay.next_publish(rig.now).unwrap();
+    rig.next_publish().unwrap();
     rig.now = rig.now + seconds(40);
     assert!(rig.status().unready_reason().unwrap().contains("stalled"));
     rig.relay.on_published(Published::Accepted { minions: Vec::new() }, rig.now);
@@ -162,10 +162,14 @@ fn jobs_expire_behind_one_that_a_frozen_master_does_not_answer() {
 fn a_stall_shows_until_the_master_answers_a_ping_when_no_job_is_left() {
     let mut rig = Rig::new();
     rig.publish(0, JID, json!({}));
-    rig.relay.next_publish(rig.now).unwrap();
+    rig.next_publish().unwrap();
     rig.relay.on_published(Published::Unreachable("no handshake".into()), rig.now);
     rig.wait(seconds(10));
-    assert!(rig.status().lower.stalled && rig.relay.wants_lower_ping());
-    rig.relay.on_lower_ping_answered();
+    for is_answered in [false, true] {
+        assert!(rig.status().lower.stalled && rig.next_publish().is_none());
+        assert!(rig.take(|action| matches!(action, Action::PingLowerMaster)).is_some());
+        rig.relay.on_ping(is_answered, rig.now);
+        rig.wait(seconds(1));
+    }
     assert!(rig.status().is_ready());
 }

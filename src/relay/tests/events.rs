@@ -80,7 +80,7 @@ fn each_kind_of_bad_event_is_counted_and_costs_only_itself() {
 #[test]
 fn the_greeting_is_that_of_the_stock_syndic() {
     let mut rig = Rig::new();
-    rig.relay.greet(0, rig.now);
+    rig.relay.greet(UpperId::new(0), rig.now);
     rig.run();
     assert_eq!(rig.uppers[0].tags(), ["syndic_start", "salt/syndic/relay/start"]);
     assert!(
@@ -142,10 +142,10 @@ fn the_relay_that_closes_a_ring_makes_it_known_to_all_before_any_job() {
         })
     });
     for _restart in 0..2 {
-        rigs[0].relay.ring = crate::relay::ring::Ring::new(1);
-        rigs[0].relay.greet(0, rigs[0].now);
+        rigs[0].relay.rings = crate::relay::loops::RingGuard::new("a", 1);
+        rigs[0].relay.greet(UpperId::new(0), rigs[0].now);
         circulate(&mut rigs);
-        assert!(rigs.iter().all(|rig| rig.relay.ring.is_proved()));
+        assert!(rigs.iter().all(|rig| rig.relay.rings.is_proved()));
     }
 }
 
@@ -233,8 +233,8 @@ fn only_the_latest_heartbeat_of_each_living_relay_below_goes_up_ahead_of_a_backl
 fn a_heartbeat_whose_request_failed_is_not_sent_again() {
     let mut rig = Rig::new();
     beat(&mut rig, "east", 0);
-    let (ticket, _) = rig.relay.next_request(0, rig.now).unwrap();
-    rig.relay.on_outcome(0, ticket, crate::salt::request::Outcome::Unknown("lost".into()), rig.now);
+    let (ticket, _) = rig.next_request(0).unwrap();
+    rig.end_request(0, ticket, Outcome::Unknown("lost".into()));
     rig.wait(seconds(1));
     assert_eq!((rig.uppers[0].tags().len(), rig.status().uppers[0].events.dropped["stale"]), (0, 1));
 }

@@ -3,7 +3,6 @@
 use super::delivery::{answer_many, requests, rig_with_job};
 use super::master::POISON;
 use super::*;
-use crate::salt::request::Outcome;
 
 #[test]
 fn an_item_that_the_master_always_fails_on_holds_up_no_other_and_is_given_up() {
@@ -25,7 +24,7 @@ fn a_return_or_an_event_outlasts_a_fault_of_four_minutes() {
     rig.fire("app/event", json!({}));
     for _ in 0..240 {
         for (ticket, _) in requests(&mut rig) {
-            rig.relay.on_outcome(0, ticket, Outcome::Raised, rig.now);
+            rig.end_request(0, ticket, Outcome::Raised);
         }
         rig.now = rig.now + seconds(1);
     }
@@ -38,7 +37,7 @@ fn what_the_master_cannot_decode_is_not_tried_again() {
     let mut rig = rig_with_job(|_| {});
     rig.answer(JID, "web", json!({}));
     let [(ticket, _)] = requests(&mut rig).try_into().unwrap();
-    rig.relay.on_outcome(0, ticket, Outcome::Undecodable, rig.now);
+    rig.end_request(0, ticket, Outcome::Undecodable);
     assert!(rig.relay.is_drained());
 }
 
@@ -73,11 +72,11 @@ fn a_late_record_does_not_travel_beside_a_return_of_its_job() {
     rig.announce(JID, &["web"]);
     rig.run();
     rig.answer(JID, "web", json!({}));
-    while let Some((ticket, request)) = rig.relay.next_request(0, rig.now) {
+    while let Some((ticket, request)) = rig.next_request(0) {
         if rig.uppers[0].handle(&request) == Outcome::Done {
             break;
         }
-        rig.relay.on_outcome(0, ticket, Outcome::Raised, rig.now);
+        rig.end_request(0, ticket, Outcome::Raised);
     }
     rig.now = rig.now + seconds(100);
     assert_eq!((rig.uppers[0].find("*/ret/web").len(), requests(&mut rig).len()), (1, 0));
@@ -107,13 +106,13 @@ fn repeats_at(rig: &mut Rig, per_return: Duration, timeout: Duration) -> usize {
     let before = rig.returns(0).len();
     answer_many(rig, JID, 600);
     for _ in 0..2000 {
-        let Some((ticket, request)) = rig.relay.next_request(0, rig.now) else { break };
+        let Some((ticket, request)) = rig.next_request(0) else { break };
         let fired = rig.uppers[0].bus.len();
         let outcome = rig.uppers[0].handle(&request);
         let took = per_return * (rig.uppers[0].bus.len() - fired) as u32;
         rig.now = rig.now + took.min(timeout);
         let outcome = if took < timeout { outcome } else { Outcome::Unfinished("late".into()) };
-        rig.relay.on_outcome(0, ticket, outcome, rig.now);
+        rig.end_request(0, ticket, outcome);
     }
     assert!(rig.relay.is_drained());
     rig.returns(0).len() - before - 600
@@ -122,7 +121,9 @@ fn repeats_at(rig: &mut Rig, per_return: Duration, timeout: Duration) -> usize {
 #[test]
 fn a_slow_master_gets_batches_that_it_answers_in_time() {
     for (millis, timeout, most_repeats) in [(2000, 180, 0), (100, 5, 0), (2000, 5, 16 + 4)] {
-        let mut rig = rig_with_job(|settings| settings.relay.request_timeout = seconds(timeout));
+        let mut rig = rig_with_job(|settings| {
+            (settings.relay.request_timeout, settings.relay.requests_in_flight) = (seconds(timeout), 1)
+        });
         assert_eq!(repeats_at(&mut rig, Duration::from_millis(millis), seconds(timeout)), most_repeats);
     }
 }
@@ -142,7 +143,7 @@ fn an_item_that_always_times_out_is_given_up() {
         for (ticket, request) in requests(&mut rig) {
             let outcome =
                 if request.command == "_return" { Outcome::Done } else { Outcome::Unfinished("late".into()) };
-            rig.relay.on_outcome(0, ticket, outcome, rig.now);
+            rig.end_request(0, ticket, outcome);
         }
         rig.now = rig.now + seconds(1);
     }

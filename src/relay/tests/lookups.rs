@@ -2,7 +2,6 @@
 
 use super::*;
 use crate::config::Failover;
-use crate::recovery::catch_up::Step;
 
 fn two_masters() -> Rig {
     Rig::with(2, |settings| settings.failover = Failover::Ordered)
@@ -41,10 +40,11 @@ fn with_no_memory_to_borrow_a_return_is_left_to_catch_up_unless_its_route_is_rem
         publish_second(&mut rig, JID);
         rig.restart(remembers);
         flood(&mut rig, 9000);
-        rig.relay.take_notices().for_each(drop);
+        rig.take_updates().for_each(drop);
         rig.answer(JID, "web", json!({}));
-        let is_owed =
-            rig.relay.take_notices().any(|notice| matches!(notice, Notice::Return(_, Step::Missed(None))));
+        let is_owed = rig
+            .take_updates()
+            .any(|update| matches!(update, RecoveryUpdate::Return(_, ReturnStep::Missed(None))));
         assert_eq!(
             ([0, 1].map(|upper| arrived(&mut rig, upper)), is_owed),
             ([0, remembers.into()], !remembers)
@@ -94,10 +94,10 @@ fn a_request_that_was_in_flight_to_a_dead_master_fails_over_too() {
     rig.answer(JID, "first", json!({}));
     rig.wait(seconds(1));
     rig.answer(JID, "web", json!({}));
-    let (ticket, _) = rig.relay.next_request(0, rig.now).unwrap();
+    let (ticket, _) = rig.next_request(0).unwrap();
     rig.link(0, LinkState::Connecting);
     rig.wait(seconds(10));
-    rig.relay.on_outcome(0, ticket, crate::salt::request::Outcome::Unknown("silent".into()), rig.now);
+    rig.end_request(0, ticket, Outcome::Unknown("silent".into()));
     rig.wait(seconds(1));
     assert_eq!(arrived(&mut rig, 1), 1);
 }
@@ -110,12 +110,12 @@ fn spooled_returns_fail_over_with_their_record_unless_their_master_has_a_claim()
     rig.loads.insert(JID.into(), json!({"cmd": "publish", "tgt": "G@role:web", "fun": "f"}));
     ["claimed", JID].into_iter().for_each(|jid| rig.answer(jid, "web", json!({})));
     rig.run();
-    let notices: Vec<_> = rig.relay.take_notices().collect();
+    let updates: Vec<_> = rig.take_updates().collect();
     rig.restart(false);
     rig.link(0, LinkState::Connecting);
-    for notice in notices {
-        if let Notice::Queued { upper, payload, .. } = notice {
-            rig.relay.restore(upper, payload, rig.now).unwrap();
+    for update in updates {
+        if let RecoveryUpdate::Queued { upper, payload, .. } = update {
+            rig.relay.restore_item(upper, payload, rig.now).unwrap();
         }
     }
     rig.wait(seconds(6));
@@ -126,8 +126,40 @@ fn spooled_returns_fail_over_with_their_record_unless_their_master_has_a_claim()
 #[test]
 fn what_is_fed_in_while_there_is_room_fits_the_queue_once_its_job_is_known() {
     let mut rig = Rig::with(1, |settings| settings.relay.queue_max_bytes = 200_000);
-    while rig.relay.has_room(0) {
+    while rig.relay.has_room(UpperId::new(0)) {
         rig.answer(JID, "web", json!({"return": "x".repeat(5000)}));
     }
     assert_eq!((arrived(&mut rig, 0) > 10, rig.status().uppers[0].returns.dropped["queue_full"]), (true, 0));
+}
+
+/// For how many seconds the relay asks again, if each read gives `answer`.
+fn asks_for(rig: &mut Rig, answer: fn() -> LookupAnswer) -> u64 {
+    let began = rig.now.mono;
+    while let Some(Action::LookUp { lookup, after }) =
+        rig.take(|action| matches!(action, Action::LookUp { .. }))
+    {
+        rig.now = rig.now + after;
+        rig.relay.on_lookup(lookup, answer(), rig.now);
+    }
+    (rig.now.mono - began).as_secs()
+}
+
+#[test]
+fn the_job_cache_is_waited_for_only_where_the_master_is_about_to_write() {
+    let mut rig = Rig::new();
+    rig.answer("scheduled", "web", json!({}));
+    assert_eq!(asks_for(&mut rig, || LookupAnswer::Absent), 0);
+    rig.announce(JID, &["web"]);
+    assert_eq!(asks_for(&mut rig, || LookupAnswer::Absent), 3);
+    rig.answer(JID, "web", json!({"return": "VALUE_TRIMMED"}));
+    assert_eq!((asks_for(&mut rig, || LookupAnswer::Absent), arrived(&mut rig, 0)), (10, 2));
+}
+
+#[test]
+fn a_failing_job_cache_is_waited_for_longest_where_it_decides_the_route() {
+    for (uppers, seconds) in [(1, 3), (2, 120)] {
+        let mut rig = Rig::with(uppers, |_| {});
+        rig.answer(JID, "web", json!({}));
+        assert_eq!(asks_for(&mut rig, || LookupAnswer::Failed(ErrorKind::TimedOut.into())), seconds);
+    }
 }

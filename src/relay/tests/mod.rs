@@ -6,29 +6,34 @@ mod events;
 mod failures;
 mod lists;
 mod lookups;
-mod master;
+pub mod master;
 mod returns;
 mod routes;
-mod simulation;
+mod status;
 
 use std::collections::HashMap;
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use master::Master;
 use serde_json::{Value as Json, json};
 
-use super::{Lookup, Notice, Relay, Source, TICK, Unanswered};
+use super::{
+    Action, Lookup, LookupAnswer, OutboxLimits, RecoveryUpdate, Relay, ReturnStep, Source, TICK, UpperId,
+};
 use crate::config::{Settings, UpperMaster};
 use crate::lower::job_cache::StoredJob;
 use crate::salt::event::Event;
 use crate::salt::msgpack::map_header;
 use crate::salt::msgpack::testing::{from_json, to_json};
 use crate::salt::publish::{Publish, Published};
+use crate::salt::request::{Outcome, Request};
 use crate::salt::time::Now;
-use crate::status::{LinkState, Status};
+use crate::status::{LinkState, RecoveryStatus, Status};
 
 const JID: &str = "20260101010203000004";
 const REQUEST_BYTES: usize = 4 << 20;
+const LIMITS: OutboxLimits = OutboxLimits { request_bytes: REQUEST_BYTES, recovery_bytes_per_item: 48 };
 
 /// A relay whose links are up, with the upper masters `top0`, `top1` and so on.
 struct Rig {
@@ -39,9 +44,12 @@ struct Rig {
     loads: HashMap<String, Json>,
     results: HashMap<String, Json>,
     is_cache_failing: bool,
+    /// What the relay has asked for and the test has yet to take. Recovery's updates are kept apart.
+    asked: Vec<Action>,
+    updates: Vec<RecoveryUpdate>,
 }
 
-fn settings(uppers: usize) -> Settings {
+pub fn settings(uppers: usize) -> Settings {
     let mut settings = Settings::for_tests("/nonexistent");
     let first = settings.uppers.remove(0);
     settings.uppers.extend((0..uppers).map(|n| UpperMaster { name: format!("top{n}"), ..first.clone() }));
@@ -58,12 +66,14 @@ impl Rig {
         let (mut settings, now) = (settings(uppers), Now::read());
         change(&mut settings);
         let mut rig = Self {
-            relay: Relay::new(&settings, REQUEST_BYTES, 7, now),
+            relay: Relay::new(&settings, LIMITS, 7, now),
             now,
             uppers: (0..uppers).map(|_| Master::default()).collect(),
             loads: HashMap::new(),
             results: HashMap::new(),
             is_cache_failing: false,
+            asked: Vec::new(),
+            updates: Vec::new(),
         };
         rig.relay.on_bus_connected(&[], now);
         (0..uppers).for_each(|upper| rig.link(upper, LinkState::Connected));
@@ -71,18 +81,67 @@ impl Rig {
     }
 
     fn link(&mut self, upper: usize, state: LinkState) {
-        self.relay.on_link(upper, state, String::new(), self.now);
+        self.relay.on_link(UpperId::new(upper), state, String::new(), self.now);
         // A new connection begins with a probe.
-        if let Some((ticket, probe)) = self.relay.next_request(upper, self.now) {
-            self.relay.on_outcome(upper, ticket, self.uppers[upper].handle(&probe), self.now);
+        if let Some((ticket, probe)) = self.next_request(upper) {
+            let outcome = self.uppers[upper].handle(&probe);
+            self.end_request(upper, ticket, outcome);
         }
     }
 
-    /// Starts the relay anew, with the history that it has given notice of if it `remembers`.
+    /// Takes the first action that `is_wanted` picks. Requests and publishes begin only when a test asks for one,
+    /// so that it can let them pile up first.
+    fn take(&mut self, is_wanted: impl Fn(&Action) -> bool) -> Option<Action> {
+        while let Some(action) = self.relay.outbox.take_action() {
+            match action {
+                Action::UpdateRecovery(update) => self.updates.push(update),
+                action => self.asked.push(action),
+            }
+        }
+        Some(self.asked.remove(self.asked.iter().position(is_wanted)?))
+    }
+
+    fn next_request(&mut self, wanted: usize) -> Option<(u64, Request)> {
+        self.relay.outbox.start_requests(&self.relay.jobs, self.now);
+        match self.take(|action| matches!(action, Action::Send { upper, .. } if upper.index() == wanted))? {
+            Action::Send { ticket, request, .. } => Some((ticket, request)),
+            _ => None,
+        }
+    }
+
+    fn end_request(&mut self, upper: usize, ticket: u64, outcome: Outcome) {
+        self.relay.on_outcome(UpperId::new(upper), ticket, &outcome, self.now);
+    }
+
+    fn next_publish(&mut self) -> Option<Publish> {
+        let (down, _, mut cx) = self.relay.way_down(self.now);
+        down.start_publish(&mut cx);
+        match self.take(|action| matches!(action, Action::Publish(_)))? {
+            Action::Publish(job) => Some(job),
+            _ => None,
+        }
+    }
+
+    fn take_lookups(&mut self) -> Vec<Lookup> {
+        let next = || match self.take(|action| matches!(action, Action::LookUp { .. }))? {
+            Action::LookUp { lookup, .. } => Some(lookup),
+            _ => None,
+        };
+        std::iter::from_fn(next).collect()
+    }
+
+    fn take_updates(&mut self) -> std::vec::IntoIter<RecoveryUpdate> {
+        self.take(|_| false);
+        std::mem::take(&mut self.updates).into_iter()
+    }
+
+    /// Starts the relay anew, with the history that it has had stored if it `remembers`.
     fn restart(&mut self, remembers: bool) {
-        let new = Relay::new(&self.relay.settings, REQUEST_BYTES, 7, self.now);
-        for notice in std::mem::replace(&mut self.relay, new).take_notices() {
-            if let (Notice::History(change), true) = (notice, remembers) {
+        let updates = self.take_updates();
+        self.relay = Relay::new(&self.relay.settings, LIMITS, 7, self.now);
+        self.asked.clear();
+        for update in updates {
+            if let (RecoveryUpdate::History(change), true) = (update, remembers) {
                 self.relay.restore_history(change);
             }
         }
@@ -95,13 +154,13 @@ impl Rig {
         let job = json!({"jid": jid, "fun": "test.ping", "arg": [], "tgt": "*", "tgt_type": "glob", "ret": "", "user": "ann", "to": 5});
         let load = from_json(&merged(job, changes));
         self.uppers[upper].loads.insert(jid.into(), load.clone());
-        self.relay.on_publication(upper, load.into(), self.now);
+        self.relay.on_publication(UpperId::new(upper), &load, self.now);
     }
 
     /// The jobs that the lower master is given, each of which it accepts.
     fn published(&mut self) -> Vec<Json> {
         let mut jobs = Vec::new();
-        while let Some(job) = self.relay.next_publish(self.now) {
+        while let Some(job) = self.next_publish() {
             self.relay.on_published(Published::Accepted { minions: Vec::new() }, self.now);
             jobs.push(publish_to_json(&job));
         }
@@ -130,13 +189,13 @@ impl Rig {
     /// Answers the relay's questions and requests until it has none.
     fn run(&mut self) {
         loop {
-            let lookups = self.relay.take_lookups();
+            let lookups = self.take_lookups();
             let mut was_busy = !lookups.is_empty();
             lookups.into_iter().for_each(|lookup| self.look_up(lookup));
             for upper in 0..self.uppers.len() {
-                while let Some((ticket, request)) = self.relay.next_request(upper, self.now) {
+                while let Some((ticket, request)) = self.next_request(upper) {
                     let outcome = self.uppers[upper].handle(&request);
-                    self.relay.on_outcome(upper, ticket, outcome, self.now);
+                    self.end_request(upper, ticket, outcome);
                     was_busy = true;
                 }
             }
@@ -146,24 +205,22 @@ impl Rig {
         }
     }
 
+    /// Gives an answer that stands, so that the relay does not ask again.
     fn look_up(&mut self, lookup: Lookup) {
-        match lookup {
-            Lookup::Record { jid, .. } => {
-                let record = self
-                    .loads
-                    .get(jid.as_str())
-                    .map(|load| StoredJob { load: from_json(load), minions: Vec::new() });
-                self.relay.on_record(
-                    &jid,
-                    if self.is_cache_failing { Err(Unanswered) } else { Ok(record) },
-                    self.now,
-                );
+        let answer = match &lookup {
+            Lookup::Record(_) if self.is_cache_failing => {
+                Some(LookupAnswer::Failed(ErrorKind::FileTooLarge.into()))
             }
-            Lookup::Result { jid, minion } => {
-                let result = self.results.get(minion.as_str()).map(from_json);
-                self.relay.on_result(&jid, &minion, result.as_deref(), None, self.now);
-            }
-        }
+            Lookup::Record(jid) => self
+                .loads
+                .get(jid.as_str())
+                .map(|load| LookupAnswer::Record(StoredJob { load: from_json(load), minions: Vec::new() })),
+            Lookup::Result(_, minion) => self
+                .results
+                .get(minion.as_str())
+                .map(|result| LookupAnswer::Result { result: from_json(result), load: None }),
+        };
+        self.relay.on_lookup(lookup, answer.unwrap_or(LookupAnswer::NotKept), self.now);
     }
 
     /// Lets time pass, with the relay running.
@@ -171,7 +228,7 @@ impl Rig {
         let end = self.now.mono + time;
         while self.now.mono < end {
             self.now = self.now + TICK;
-            self.relay.tick(self.now);
+            self.relay.tick(&RecoveryStatus::default(), self.now);
             self.run();
         }
     }
@@ -183,7 +240,7 @@ impl Rig {
     }
 
     fn status(&self) -> Status {
-        self.relay.status(self.now)
+        self.relay.status(&RecoveryStatus::default(), self.now)
     }
 }
 

@@ -5,7 +5,6 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::config::OnViolation;
-use crate::relay::Notice;
 use crate::salt::msgpack::testing::{any_value, seeded};
 use crate::salt::msgpack::{Bin, Fields, MapBuilder, Pack, Value};
 
@@ -119,7 +118,7 @@ fn each_policy_treats_a_violation_in_its_own_way() {
         let returns = rig.returns(0);
         assert_eq!(rig.status().violations["fun_args"], 1);
         let kept =
-            rig.relay.take_notices().filter(|notice| matches!(notice, Notice::Quarantine { .. })).count();
+            rig.take_updates().filter(|update| matches!(update, RecoveryUpdate::Quarantine { .. })).count();
         (column(&returns, "fun_args"), kept, rig.uppers[0].find("*/violation")[0]["action"].clone())
     };
     assert_eq!(broken(OnViolation::Forward), (json!([null]), 0, json!("forwarded")));
@@ -134,7 +133,7 @@ fn a_trimmed_return_is_made_whole_and_holds_back_only_its_own_minion() {
     rig.answer(JID, "web", json!({"return": "VALUE_TRIMMED"}));
     rig.answer(JID, "web", json!({"return": "next"}));
     rig.answer(JID, "db", json!({"return": "other"}));
-    let lookup = rig.relay.take_lookups().pop().unwrap();
+    let lookup = rig.take_lookups().pop().unwrap();
     assert_eq!(column(&rig.returns(0), "return"), json!(["other"]));
     rig.look_up(lookup);
     let returns = rig.returns(0);
@@ -156,7 +155,7 @@ fn a_return_stays_trimmed_if_the_whole_is_missing_or_too_large_to_send() {
 fn returns_go_on_when_more_wait_for_the_job_cache_than_there_is_memory_for() {
     let mut rig = Rig::with(1, |settings| settings.relay.queue_max_bytes = 16 << 20);
     (0..40).for_each(|n| rig.answer(JID, &format!("web{n}"), json!({"return": "x".repeat(1 << 19)})));
-    assert_eq!((rig.relay.take_lookups().len(), rig.status().lower.waiting), (1, 0));
+    assert_eq!((rig.take_lookups().len(), rig.status().lower.waiting), (1, 0));
     let missed = rig.status().uppers[0].returns.dropped["queue_full"] as usize;
     assert_eq!((rig.returns(0).len(), missed), (29, 11));
 }

@@ -134,7 +134,7 @@ fn a_rebuilt_return_is_left_to_the_master_with_a_claim_and_otherwise_routed_as_a
     rig.publish(1, JID, json!({}));
     for (jid, upper) in [(JID, 0), (JID, 1), ("nobodys", 1)] {
         let body = Event::body(&format!("salt/job/{jid}/ret/web"), &from_json(&clean_return(jid, "web")));
-        rig.relay.on_event(&body, Source::JobCache { only_upper: Some(upper) }, rig.now);
+        rig.relay.on_event(&body, Source::JobCache { only_upper: Some(UpperId::new(upper)) }, rig.now);
     }
     assert_eq!(counts(&mut rig), [1, 1]);
     assert_eq!(

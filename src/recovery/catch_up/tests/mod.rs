@@ -4,10 +4,19 @@ mod other_daemons;
 mod rebuilding;
 mod restarts;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use super::frame::Absence;
+use super::other_daemon::{OtherDaemon, published_by_others};
+use super::search::PassEnd;
+use super::span::system_time;
+use super::times::SECOND;
 use super::*;
+use crate::relay::{ReturnId, ReturnStep as Step, UpperId};
 use crate::salt::ids::{Jid, MinionId};
+
+const A: UpperId = UpperId::new(0);
+const B: UpperId = UpperId::new(1);
 
 const BASE: u64 = 1_767_225_600;
 
@@ -76,7 +85,7 @@ impl Site {
     }
 
     fn deliver(&mut self, minion: &str) {
-        self.store(minion, &[Step::Read, Step::Queued(0), Step::Left(0)]);
+        self.store(minion, &[Step::Read, Step::Queued(A), Step::Left(A)]);
     }
 
     fn end_gap(&mut self) {
@@ -85,7 +94,7 @@ impl Site {
     }
 
     /// Runs a pass if one is due, and gives the minions that it delivered.
-    fn pass(&mut self, upper: usize) -> Option<Vec<String>> {
+    fn pass(&mut self, upper: UpperId) -> Option<Vec<String>> {
         let (mut pass, mut sent) = (self.catch_up.begin(upper, self.now)?, Vec::new());
         let since = pass.since();
         for stored in self.cache.iter().filter(|stored| stored.at >= since) {
@@ -100,7 +109,7 @@ impl Site {
     }
 
     /// All that the passes for one master deliver in the next half minute, after which it must be owed nothing.
-    fn caught_up(&mut self, upper: usize) -> Vec<String> {
+    fn caught_up(&mut self, upper: UpperId) -> Vec<String> {
         let mut sent = Vec::new();
         for _ in 0..30 {
             self.wait(1);
@@ -111,10 +120,7 @@ impl Site {
     }
 
     fn save(&mut self) {
-        let Some(BookmarkFrame { frame, is_whole }) = self.catch_up.take_bookmark_frame(false, self.now)
-        else {
-            return;
-        };
+        let BookmarkFrame { frame, is_whole } = self.catch_up.take_bookmark_frame(false, self.now);
         self.frames.retain(|_| !is_whole);
         self.frames.push(frame);
     }
@@ -124,7 +130,7 @@ impl Site {
         self.catch_up = CatchUp::new(["b", "a"].map(String::from), self.catch_up.copies_to_all, self.now);
         self.catch_up.restore(&self.frames, self.now).unwrap();
         // The masters have changed places in the config, and are put back for the test's sake.
-        self.catch_up.uppers.reverse();
+        self.catch_up.uppers = self.catch_up.uppers.values().rev().cloned().collect();
         self.catch_up.on_bus_connected(self.now);
     }
 }
@@ -147,17 +153,17 @@ fn a_gap_is_caught_up_without_its_neighbours() {
     site.wait(200);
     site.end_gap();
     site.deliver("after");
-    site.store("queued", &[Step::Read, Step::Queued(1)]);
+    site.store("queued", &[Step::Read, Step::Queued(B)]);
     site.store("parked", &[Step::Read, Step::Parked]);
     site.store("withheld", &[Step::Read, Step::Withheld]);
 
-    assert_eq!(site.pass(0), None);
+    assert_eq!(site.pass(A), None);
     site.wait(4);
-    assert_eq!(site.pass(0).unwrap(), ["overtaken", "in the gap"]);
+    assert_eq!(site.pass(A).unwrap(), ["overtaken", "in the gap"]);
     site.wait(5);
     site.miss("stored late");
-    assert_eq!(site.caught_up(0), ["stored late"]);
-    assert_eq!((site.caught_up(1).len(), site.catch_up.open_spans()), (0, 0));
+    assert_eq!(site.caught_up(A), ["stored late"]);
+    assert_eq!((site.caught_up(B).len(), site.catch_up.open_spans()), (0, 0));
 }
 
 #[test]
@@ -168,7 +174,7 @@ fn a_return_that_was_parked_for_another_master_is_owed_once_it_is_let_go() {
     assert!(site.catch_up.is_parked(&site.cache[0]));
     site.catch_up.on_step(id, Step::Unparked, site.now);
     assert!(!site.catch_up.is_parked(&site.cache[0]));
-    assert_eq!(site.caught_up(0), ["m"]);
+    assert_eq!(site.caught_up(A), ["m"]);
 }
 
 #[test]
@@ -186,7 +192,7 @@ fn a_return_whose_event_is_still_on_a_slow_bus_is_not_sent_twice() {
                 .into_iter()
                 .for_each(|step| site.catch_up.on_step(id, step, site.now));
         }
-        assert_eq!(site.pass(0).unwrap_or_default(), [""; 0]);
+        assert_eq!(site.pass(A).unwrap_or_default(), [""; 0]);
     }
 }
 
@@ -203,16 +209,16 @@ fn passes_that_had_to_wait_for_hours_repeat_nothing() {
     site.miss("second gap");
     site.end_gap();
     assert!(site.catch_up.finished.take_unsaved(true).0.len() < 700);
-    assert_eq!(site.caught_up(0), ["first gap", "second gap"]);
+    assert_eq!(site.caught_up(A), ["first gap", "second gap"]);
 }
 
 #[test]
 fn with_copies_a_dropped_return_is_owed_to_each_master_that_dropped_it_and_no_other() {
     let mut site = Site::with(true, &[]);
-    site.store("queued", &[Step::Queued(0), Step::Queued(1)]);
-    site.store("only a", &[Step::Missed(Some(0)), Step::Queued(1), Step::Left(1)]);
-    site.store("both", &[Step::Missed(Some(0)), Step::Missed(Some(1))]);
-    assert_eq!([0, 1].map(|upper| site.caught_up(upper)), [&["only a", "both"][..], &["both"]]);
+    site.store("queued", &[Step::Queued(A), Step::Queued(B)]);
+    site.store("only a", &[Step::Missed(Some(A)), Step::Queued(B), Step::Left(B)]);
+    site.store("both", &[Step::Missed(Some(A)), Step::Missed(Some(B))]);
+    assert_eq!([A, B].map(|upper| site.caught_up(upper)), [&["only a", "both"][..], &["both"]]);
 }
 
 #[test]
@@ -221,33 +227,33 @@ fn a_return_is_sent_once_though_its_file_is_dated_a_second_before_its_event() {
     site.miss("m");
     site.wait(1);
     let id = ReturnId { fired: site.now.wall, ..site.cache[0].id() };
-    site.catch_up.on_step(id, Step::Missed(Some(0)), site.now);
-    assert_eq!(site.caught_up(0), ["m"]);
+    site.catch_up.on_step(id, Step::Missed(Some(A)), site.now);
+    assert_eq!(site.caught_up(A), ["m"]);
 }
 
 #[test]
 fn a_rebuilt_return_that_is_dropped_again_is_owed_again() {
     let mut site = Site::new();
-    let id = site.store("m", &[Step::Missed(Some(0))]);
+    let id = site.store("m", &[Step::Missed(Some(A))]);
     site.wait(100);
-    let pass = site.catch_up.begin(0, site.now).unwrap();
-    site.catch_up.on_step(id, Step::Missed(Some(0)), site.now);
+    let pass = site.catch_up.begin(A, site.now).unwrap();
+    site.catch_up.on_step(id, Step::Missed(Some(A)), site.now);
     site.catch_up.finish(pass, true, site.now);
-    assert_eq!(site.caught_up(0), ["m"]);
+    assert_eq!(site.caught_up(A), ["m"]);
 }
 
 #[test]
-fn a_full_ledger_keeps_the_neighbours_of_what_is_owed() {
+fn a_full_list_of_finished_returns_keeps_the_neighbours_of_what_is_owed() {
     let mut site = Site::new();
     site.deliver("neighbour");
-    site.store("dropped", &[Step::Missed(Some(0))]);
+    site.store("dropped", &[Step::Missed(Some(A))]);
     for number in 0..2 * finished::MAX_ENTRIES as u64 {
         site.now.wall += 1;
         let id = ReturnId { key: number << 1, fired: site.now.wall + 200 * SECOND };
         site.catch_up.on_step(id, Step::Withheld, site.now);
     }
     assert!(site.catch_up.finished.take_unsaved(true).0.len() <= finished::MAX_ENTRIES);
-    assert_eq!(site.caught_up(0), ["dropped"]);
+    assert_eq!(site.caught_up(A), ["dropped"]);
 }
 
 #[test]
@@ -261,7 +267,7 @@ fn a_clock_that_steps_back_in_a_gap_of_any_length_costs_nothing() {
         site.miss("late");
         site.wait(rest_of_gap);
         site.end_gap();
-        assert_eq!(site.caught_up(0), ["early", "late"], "{step}, {rest_of_gap}");
+        assert_eq!(site.caught_up(A), ["early", "late"], "{step}, {rest_of_gap}");
     }
 }
 
@@ -269,10 +275,10 @@ fn a_clock_that_steps_back_in_a_gap_of_any_length_costs_nothing() {
 fn a_clock_that_steps_back_after_an_overflow_stalls_nothing() {
     let mut site = Site::new();
     site.deliver("delivered");
-    site.store("dropped", &[Step::Read, Step::Missed(Some(0))]);
+    site.store("dropped", &[Step::Read, Step::Missed(Some(A))]);
     site.set_clock_back(600);
     site.deliver("live");
-    assert_eq!(site.caught_up(0), ["dropped"]);
+    assert_eq!(site.caught_up(A), ["dropped"]);
 }
 
 #[test]
@@ -282,7 +288,7 @@ fn a_pass_that_cannot_read_the_cache_is_tried_for_a_quarter_of_an_hour() {
     let (owed, mut verdicts) = (site.catch_up.owed().unwrap(), Vec::new());
     for second in 0..2000 {
         site.wait(1);
-        let pass = site.catch_up.begin(0, site.now);
+        let pass = site.catch_up.begin(A, site.now);
         verdicts.extend(pass.map(|pass| (second, site.catch_up.finish(pass, false, site.now))));
     }
     assert_eq!((verdicts.len(), verdicts.pop()), (9, Some((918, PassEnd::GivenUp(owed)))));

@@ -9,7 +9,7 @@ use crate::lower::job_cache::testing::TestCache;
 fn only_what_came_before_and_after_the_other_daemon_is_sent() {
     for length in [10, 1_000_000] {
         let mut site = Site::new();
-        site.store("queued", &[Step::Read, Step::Queued(0)]);
+        site.store("queued", &[Step::Read, Step::Queued(A)]);
         site.save();
         site.miss("before");
         site.wait(1);
@@ -22,9 +22,9 @@ fn only_what_came_before_and_after_the_other_daemon_is_sent() {
         site.miss("after");
         site.start();
         site.wait(5);
-        assert_eq!(site.pass(0), None);
+        assert_eq!(site.pass(A), None);
         site.hand_over(Some(carried));
-        assert_eq!(site.caught_up(0), ["queued", "before", "after"]);
+        assert_eq!(site.caught_up(A), ["queued", "before", "after"]);
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the bookmark carries from one run to the next.
 
 use serde_json::json;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::*;
 use crate::salt::msgpack::testing::from_json;
@@ -8,14 +9,14 @@ use crate::salt::msgpack::testing::from_json;
 #[test]
 fn all_that_was_held_dropped_or_missed_is_sent_and_nothing_that_was_saved_as_delivered() {
     let mut site = Site::with(false, &["before the start"]);
-    site.store("queued for days", &[Step::Read, Step::Queued(1)]);
+    site.store("queued for days", &[Step::Read, Step::Queued(B)]);
     site.deliver("its neighbour");
     site.wait(200_000);
     site.deliver("delivered");
     site.save();
     site.store("parked", &[Step::Read, Step::Parked]);
-    site.store("dropped", &[Step::Read, Step::Missed(Some(1))]);
-    site.store("moved", &[Step::Read, Step::Queued(0), Step::Queued(1), Step::Moved(0)]);
+    site.store("dropped", &[Step::Read, Step::Missed(Some(B))]);
+    site.store("moved", &[Step::Read, Step::Queued(A), Step::Queued(B), Step::Moved(A)]);
     site.save();
     site.deliver("delivered after the last write");
     site.wait(5);
@@ -24,7 +25,7 @@ fn all_that_was_held_dropped_or_missed_is_sent_and_nothing_that_was_saved_as_del
     site.hand_over(None);
     let expected =
         ["queued for days", "parked", "dropped", "moved", "delivered after the last write", "while down"];
-    assert_eq!(site.caught_up(1), expected);
+    assert_eq!(site.caught_up(B), expected);
 }
 
 #[test]
@@ -38,14 +39,14 @@ fn a_second_crash_before_or_during_the_pass_loses_nothing() {
         if is_searching {
             (0..2).for_each(|_| site.hand_over(None));
             site.wait(5);
-            site.catch_up.begin(0, site.now).unwrap();
+            site.catch_up.begin(A, site.now).unwrap();
         }
         site.deliver(&is_searching.to_string());
         site.save();
     }
     site.start();
     site.hand_over(None);
-    assert_eq!(site.caught_up(0), ["m"]);
+    assert_eq!(site.caught_up(A), ["m"]);
 }
 
 #[test]
@@ -61,7 +62,7 @@ fn a_host_that_starts_again_with_its_clock_set_back_loses_nothing() {
     site.wait(100);
     site.start();
     site.hand_over(None);
-    assert_eq!(site.caught_up(0), ["before the reboot", "after it"]);
+    assert_eq!(site.caught_up(A), ["before the reboot", "after it"]);
 }
 
 #[test]
@@ -69,7 +70,7 @@ fn nothing_is_written_while_nothing_moves() {
     let mut site = Site::new();
     site.save();
     site.wait(1000);
-    assert!(site.catch_up.take_bookmark_frame(false, site.now).is_none());
+    assert!(!site.catch_up.has_news());
 }
 
 /// The key of the minion `handled` for the job `1`.
@@ -87,11 +88,11 @@ fn a_version_1_bookmark_is_read() {
     site.cache = vec![stored("handled", 550), stored("missed", 550), stored("forgotten", 700)];
     site.start();
     site.hand_over(None);
-    assert_eq!(site.caught_up(0), ["missed"]);
+    assert_eq!(site.caught_up(A), ["missed"]);
 }
 
 #[test]
-fn the_mark_and_ledger_of_a_version_1_spool_are_taken_over_unless_the_bookmark_is_newer() {
+fn the_marks_of_a_version_1_spool_are_taken_over_unless_the_bookmark_is_newer() {
     let mut site = Site::new();
     let windows = json!([
         {"upper": null, "from": BASE + 500, "until": BASE + 600, "due": BASE + 603},
@@ -117,5 +118,5 @@ fn the_mark_and_ledger_of_a_version_1_spool_are_taken_over_unless_the_bookmark_i
     assert_eq!(site.catch_up.absence(), Some(Absence { from: None, until: millis(at(520)) }));
     site.hand_over(Some(Span { from: 0, until: millis(at(520)) }));
     site.hand_over(None);
-    assert_eq!(site.caught_up(0), ["missed", "down", "dropped"]);
+    assert_eq!(site.caught_up(A), ["missed", "down", "dropped"]);
 }

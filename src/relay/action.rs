@@ -1,0 +1,115 @@
+//! What the relay asks of the world around it.
+
+use std::collections::VecDeque;
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::ids::{ReturnId, UpperId};
+use super::jobs::HistoryChange;
+use crate::contract::Violation;
+use crate::lower::job_cache::StoredJob;
+use crate::salt::ids::{Jid, MinionId};
+use crate::salt::publish::Publish;
+use crate::salt::request::Request;
+
+/// Something for the daemon, or a simulation, to do. Actions are to be begun in the order in which they come.
+pub enum Action {
+    /// Send this to an upper master, and give the outcome to `Relay::on_outcome` with the ticket.
+    Send { upper: UpperId, ticket: u64, request: Request },
+    /// Publish this job on the lower master, and tell `Relay::on_published`.
+    Publish(Publish),
+    /// Find out whether the lower master's request port answers, and tell `Relay::on_ping`.
+    PingLowerMaster,
+    /// Wait this long, read the lower job cache once, and tell `Relay::on_lookup`.
+    LookUp { lookup: Lookup, after: Duration },
+    /// For recovery, which takes these out when the actions are read through it.
+    UpdateRecovery(RecoveryUpdate),
+}
+
+/// The actions that have been asked for and not yet taken, oldest first.
+pub type Actions = VecDeque<Action>;
+
+/// A question for the lower job cache.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Lookup {
+    /// The job's stored load and minions, which say where it came from.
+    Record(Jid),
+    /// A stored result, from which a trimmed return can be made whole.
+    Result(Jid, MinionId),
+}
+
+/// What one read of the lower job cache gave.
+pub enum LookupAnswer {
+    Record(StoredJob),
+    /// With the job's stored load, if there is one.
+    Result {
+        result: Vec<u8>,
+        load: Option<Vec<u8>>,
+    },
+    /// It is not there, or not yet.
+    Absent,
+    /// The lower master keeps no such thing where the relay can read it.
+    NotKept,
+    Failed(io::Error),
+}
+
+/// What recovery must know in order to bring back what a gap, a full queue or a crash would lose.
+pub enum RecoveryUpdate {
+    /// The lower bus was lost, or could not be reached.
+    BusLost,
+    BusConnected,
+    Return(ReturnId, ReturnStep),
+    History(HistoryChange),
+    /// An item was queued. Given only with `spool_dir`. The payload shares the queue's memory.
+    Queued {
+        upper: UpperId,
+        id: u64,
+        payload: Bytes,
+    },
+    /// An item was delivered or dropped, or `has_moved` to another queue. Given only with `spool_dir`.
+    Left {
+        upper: UpperId,
+        id: u64,
+        has_moved: bool,
+    },
+    /// A return is to be kept for the operator instead of being sent.
+    Quarantine {
+        body: Vec<u8>,
+        violations: Vec<Violation>,
+    },
+}
+
+/// A step of a return on its way up.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ReturnStep {
+    /// It came from the bus.
+    Read,
+    /// It waits for the job cache.
+    Parked,
+    Unparked,
+    /// It stays below on purpose.
+    Withheld,
+    Queued(UpperId),
+    /// It was delivered, or the master will never take it.
+    Left(UpperId),
+    /// It is now in the queue of another master.
+    Moved(UpperId),
+    TooLarge(UpperId),
+    /// It found no room in this master's queue or, with none, no room to wait for its route.
+    Missed(Option<UpperId>),
+}
+
+impl From<RecoveryUpdate> for Action {
+    fn from(update: RecoveryUpdate) -> Self {
+        Self::UpdateRecovery(update)
+    }
+}
+
+impl Lookup {
+    pub fn jid(&self) -> &Jid {
+        let (Self::Record(jid) | Self::Result(jid, _)) = self;
+        jid
+    }
+}

@@ -1,0 +1,200 @@
+//! The way down, from an upper master's publication to the lower master's request port.
+//!
+//! ```text
+//! parse ──► arrived ──► admit: not looped, not run before ──► callers: its target ──► publish queue ──► fates
+//! ```
+
+mod fates;
+mod publish_queue;
+mod request;
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use fates::{JobFates, change_history};
+use publish_queue::{AdmittedJob, JOB_OVERHEAD, PublishQueue};
+
+use super::callers::Callers;
+use super::ids::UpperId;
+use super::jobs::{JobFate, JobOrigin, JobTable, Publication, PublishState, RecordSearch, load, run_key};
+use super::loops::RingGuard;
+use super::outbox::Outbox;
+use super::site::Site;
+use crate::config::{OnViolation, Settings};
+use crate::salt::ids::Jid;
+use crate::salt::publish::Published;
+use crate::salt::time::Now;
+
+/// The memory for jobs that wait. One job of any size is taken when none waits.
+const MAX_WAITING_BYTES: usize = 16 << 20;
+
+/// In a ring, how long a job waits for the lower bus to show that it began here.
+const RING_PAUSE: Duration = Duration::from_millis(500);
+
+/// Leads each job through the steps above, in the order in which the jobs came.
+pub struct Downstream {
+    pub queue: PublishQueue,
+    pub fates: JobFates,
+    /// The jobs that cannot yet be told from one that began below and has come round.
+    arrived: VecDeque<ArrivedJob>,
+    arrived_bytes: usize,
+    settings: Rc<Settings>,
+}
+
+/// The parts that a job passes on its way down, lent for the length of one call.
+pub struct DownContext<'a> {
+    pub site: &'a Site,
+    pub jobs: &'a mut JobTable,
+    pub rings: &'a mut RingGuard,
+    pub callers: &'a mut Callers,
+    pub outbox: &'a mut Outbox,
+    pub now: Now,
+}
+
+/// A publication, and when it came from which master.
+struct ArrivedJob {
+    upper: UpperId,
+    publication: Publication,
+    bytes: usize,
+    at: Now,
+}
+
+impl Downstream {
+    pub fn new(settings: Rc<Settings>) -> Self {
+        Self {
+            queue: PublishQueue::default(),
+            fates: JobFates::new(settings.uppers.len()),
+            arrived: VecDeque::new(),
+            arrived_bytes: 0,
+            settings,
+        }
+    }
+
+    /// How many jobs have come and have no fate yet.
+    pub fn count(&self) -> usize {
+        self.arrived.len() + self.queue.count()
+    }
+
+    /// The upper master whose publication of this job has yet to be admitted.
+    pub fn arriving_from(&self, jid: &Jid) -> Option<UpperId> {
+        self.arrived.iter().find(|job| job.publication.jid == *jid).map(|job| job.upper)
+    }
+
+    pub fn on_publication(&mut self, upper: UpperId, load: &[u8], outbox: &Outbox, now: Now) {
+        let name = outbox.name(upper);
+        match Publication::parse(load) {
+            Ok(publication) => {
+                tracing::debug!(
+                    "Job {} ({}) came from {name}",
+                    publication.jid,
+                    load::function_name(&publication.fields())
+                );
+                let bytes = load.len() + JOB_OVERHEAD;
+                self.arrived_bytes += bytes;
+                self.arrived.push_back(ArrivedJob { upper, publication, bytes, at: now });
+            }
+            Err(why) => self.fates.counts[upper]
+                .warn(JobFate::Malformed, format_args!("Did not run a job from {name}: {why}")),
+        }
+    }
+
+    /// Admits each job of which it is known whether it began below. `awaits_record` says whether the way up is
+    /// still finding that out.
+    pub fn admit_arrived(&mut self, awaits_record: impl Fn(&Jid) -> bool, cx: &mut DownContext) {
+        loop {
+            let is_full = self.arrived_bytes + self.queue.bytes() > MAX_WAITING_BYTES;
+            let may_go = |job: &mut ArrivedJob| {
+                let is_paused = cx.rings.is_proved() && cx.now.mono < job.at.mono + RING_PAUSE;
+                is_full || !(is_paused || awaits_record(&job.publication.jid))
+            };
+            let Some(job) = self.arrived.pop_front_if(may_go) else { return };
+            self.arrived_bytes -= job.bytes;
+            self.admit(job, cx);
+        }
+    }
+
+    fn admit(&mut self, ArrivedJob { upper, publication, at, .. }: ArrivedJob, cx: &mut DownContext) {
+        let (jid, fields) = (&publication.jid, publication.fields());
+        let began_below = cx.jobs.get(jid.as_str()).is_some_and(|job| job.origin == JobOrigin::Below);
+        if began_below || load::bears_master_id(&fields, self.settings.master_id.as_deref()) {
+            self.fates.counts[upper]
+                .trace(JobFate::Looped, format_args!("Job {jid} began below, and is not run again"));
+            return cx.rings.suspect(cx.outbox);
+        }
+        let run = run_key(jid.as_str(), publication.digest());
+        if cx.jobs.history.has_run(run) {
+            tracing::info!("Job {jid} came again with the same target, and is not run again");
+            return self.fates.counts[upper].count(JobFate::Duplicate);
+        }
+
+        let origin = cx.jobs.history.origin(jid.as_str()).unwrap_or(upper);
+        change_history(cx.jobs.history.admission(run, jid.as_str(), origin), cx.jobs, cx.outbox);
+        let mut job = cx.jobs.get_or_add(jid, cx.now.mono);
+        if matches!(job.origin, JobOrigin::Unknown | JobOrigin::Relayed) {
+            (job.origin, job.search) = (JobOrigin::Upper(origin), RecordSearch::Found);
+            job.fun = load::function_name(&fields);
+            job.track = cx.outbox.queue(upper).clear_track(cx.now.mono);
+            let needs_record =
+                self.settings.forward_all_events || self.settings.relay.on_violation == OnViolation::Repair;
+            job.record = needs_record.then(|| load::public_part(&fields));
+        }
+        job.publications += 1;
+        job.publish_state = PublishState::Waiting;
+        drop(job);
+
+        let target = cx.callers.on_publication(upper, &publication, cx.jobs, cx.outbox, at);
+        let admitted = AdmittedJob {
+            upper,
+            jid: jid.clone(),
+            fun: load::function_name(&fields),
+            user: fields.text("user").unwrap_or_default().to_owned(),
+            run,
+            deadline: at.mono + publication.timeout(),
+            publish: request::for_lower_master(
+                &publication,
+                cx.outbox.name(upper),
+                target.as_deref(),
+                &self.settings,
+            ),
+        };
+        let waiting = self.queue.bytes();
+        if waiting > 0 && self.arrived_bytes + waiting + admitted.bytes() > MAX_WAITING_BYTES {
+            let why = "too many jobs wait for the lower master";
+            return self.fates.give_up(admitted, JobFate::Overflow, why, cx.jobs, cx.outbox, cx.now);
+        }
+        self.queue.push(admitted);
+    }
+
+    /// Asks for the next publish or ping, if one is due.
+    pub fn start_publish(&mut self, cx: &mut DownContext) {
+        if self.queue.is_unreachable() {
+            self.expire(cx);
+        }
+        if let Some(action) = self.queue.next_action(cx.site.is_bus_connected(), cx.now.mono) {
+            cx.outbox.ask(action);
+        }
+    }
+
+    pub fn on_published(&mut self, answer: Published, cx: &mut DownContext) {
+        // A late answer ends a stall, but the jobs that ran out of time during it must not run.
+        self.expire(cx);
+        match self.queue.on_published(&answer, cx.now.mono) {
+            Some(job) => self.fates.on_answer(job, answer, cx.jobs, cx.outbox, cx.now),
+            None => self.expire(cx),
+        }
+    }
+
+    pub fn expire(&mut self, cx: &mut DownContext) {
+        for job in self.queue.take_expired(cx.site.is_bus_connected(), cx.now.mono) {
+            let why = "its timeout passed while the lower master did not answer";
+            self.fates.give_up(job, JobFate::Expired, why, cx.jobs, cx.outbox, cx.now);
+        }
+    }
+
+    pub fn refill_logs(&mut self) {
+        for (fates, upper) in self.fates.counts.values_mut().zip(&self.settings.uppers) {
+            fates.refill(format_args!("jobs from {} were not run", upper.name));
+        }
+    }
+}

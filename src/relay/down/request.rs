@@ -1,0 +1,63 @@
+//! The request that publishes an upper master's job again below.
+
+use crate::config::Settings;
+use crate::relay::jobs::Publication;
+use crate::salt::msgpack::{MapBuilder, Raw, Value};
+use crate::salt::publish::{ORIGIN_KEY, Publish};
+
+/// Keys that a publication has at its top level and that a master takes among the `kwargs`.
+const OPTIONS: [&str; 7] = ["metadata", "delimiter", "ret_config", "start_event", "master_id", "id", "user"];
+
+/// Options that can write files as root, and so would widen an ACL.
+const POWERFUL_OPTIONS: [&str; 3] = ["ret_kwargs", "module_executors", "executor_opts"];
+
+/// `origin` is the upper master's name, and `target` a packed `tgt` to use instead of the job's own.
+pub fn for_lower_master(
+    job: &Publication,
+    origin: &str,
+    target: Option<&[u8]>,
+    settings: &Settings,
+) -> Publish {
+    let fields = job.fields();
+    let get = |key| fields.get(key);
+    // An empty list would also lift the limits that the lower master itself puts on this user.
+    let auth_list = get("auth_list").filter(|rules| rules.is_truthy());
+    let mut kwargs = MapBuilder::new();
+    kwargs.put(ORIGIN_KEY, origin).put_some("auth_list", auth_list);
+    for key in OPTIONS {
+        kwargs.put_some(key, get(key));
+    }
+    for (key, value) in POWERFUL_OPTIONS.into_iter().filter_map(|key| Some((key, get(key)?))) {
+        if auth_list.is_none() || settings.relay.allow_limited_user_options {
+            kwargs.put(key, value);
+        } else if value.is_truthy() {
+            let jid = &job.jid;
+            tracing::warn!(
+                "Left {key} out of job {jid}: its user has an ACL, and allow_limited_user_options is off"
+            );
+        }
+    }
+
+    let user = if settings.relay.forward_user { fields.text("user") } else { None };
+    let mut load = MapBuilder::new();
+    load.put("jid", &job.jid)
+        .put("user", user.unwrap_or(&settings.lower.user))
+        .put("tgt", target.or(get("tgt").map(Value::raw)).map(Raw))
+        .put("tgt_type", fields.text("tgt_type").unwrap_or("glob"))
+        .put("fun", get("fun"))
+        .put("arg", Raw(get("arg").map_or(b"\x90", Value::raw)))
+        .put("to", job.timeout().as_secs().saturating_sub(1).max(1))
+        .put("kwargs", kwargs);
+    match &settings.lower.ext_job_cache {
+        Some(cache) => load.put("ret", returners_with(fields.text("ret").unwrap_or_default(), cache)),
+        None => load.put("ret", Raw(get("ret").map_or(b"\xa0", Value::raw))),
+    };
+    let (fields, body) = load.into_parts();
+    Publish { fields, body, restricted: auth_list.is_some() }
+}
+
+/// Minions write to a master's `ext_job_cache` only because its clients add that to each job's returners.
+fn returners_with(named: &str, ext_job_cache: &str) -> String {
+    let others = named.split(',').filter(|name| !name.is_empty() && *name != ext_job_cache);
+    others.chain([ext_job_cache]).collect::<Vec<_>>().join(",")
+}

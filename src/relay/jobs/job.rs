@@ -1,0 +1,137 @@
+//! One job, as the relay knows it.
+
+use std::time::Instant;
+
+use super::expected::ExpectedMinions;
+use crate::queue::Track;
+use crate::relay::counts::reasons;
+use crate::relay::ids::{UpperId, UpperSet};
+use crate::salt::ids::Jid;
+
+/// The function with which a CLI asks minions whether they are still running its job.
+pub const FIND_JOB: &str = "saltutil.find_job";
+
+/// All that is kept under one jid: where the job came from, who is to answer it, and what each upper master has
+/// been told of it so far. The batches of a 3008 CLI share a jid, and so one `Job`.
+pub struct Job {
+    pub jid: Jid,
+    pub origin: JobOrigin,
+    pub search: RecordSearch,
+    /// The function's name, for people. Several are joined with commas.
+    pub fun: String,
+    /// What an upper master that did not publish the job is told of it: a packed map without credentials.
+    pub record: Option<Box<[u8]>>,
+    /// When the relay first heard of it.
+    pub began: Instant,
+    pub track: Track,
+    /// Where its returns go if no upper master published it.
+    pub home: Option<UpperId>,
+    /// The upper masters that have been sent a record, or a return that stands in for one.
+    pub recorded: UpperSet,
+    /// The upper masters that have been sent the list of expected minions.
+    pub listed: UpperSet,
+    pub expected: ExpectedMinions,
+    /// How many publications were run under this jid.
+    pub publications: u32,
+    pub last_published: Instant,
+    pub publish_state: PublishState,
+    /// Whether its latest publication is a batch that a 3008 CLI runs beside an earlier one.
+    pub has_overlap: bool,
+    pub answered: u64,
+    pub failed: u64,
+    /// How many of its returns were acknowledged. One that goes to several upper masters counts for each.
+    pub delivered: u64,
+}
+
+/// Who began a job. It decides which upper master gets the returns, and whether that one needs a record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JobOrigin {
+    Upper(UpperId),
+    /// Begun on the lower master.
+    Below,
+    /// Recorded on the lower master by a relay under it. In a ring or a diamond it may yet come from above.
+    Relayed,
+    /// Scheduled on a minion, or without a record that can be trusted.
+    Unknown,
+}
+
+/// How far the search for a job's publication has come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RecordSearch {
+    Found,
+    /// The lower master has none: the job was scheduled, or its record is gone.
+    Unpublished,
+    /// The lower job cache has yet to answer. The job's first event from `again_at` on asks again.
+    Open {
+        again_at: Instant,
+    },
+}
+
+/// Where the latest publication of a job stands on its way down.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PublishState {
+    /// None has come from above in this run of the relay.
+    NotSeen,
+    /// It waits for the lower master.
+    Waiting,
+    Ended(JobFate),
+}
+
+reasons! {
+    /// What became of a publication.
+    JobFate {
+        Published = "published",
+        NoMatch = "no_match",
+        /// By the lower master's ACL or blacklist.
+        Refused = "refused",
+        /// Its timeout passed while the lower master was away or stalled.
+        Expired = "expired",
+        Overflow = "overflow",
+        /// The lower master's answer was lost.
+        Unconfirmed = "unconfirmed",
+        /// It began on the lower master and has come round.
+        Looped = "looped",
+        /// It was run already, for this upper master or another.
+        Duplicate = "duplicate",
+        Malformed = "malformed",
+        /// It failed verification or was replayed.
+        Unverified = "unverified",
+        /// It never reached the relay.
+        Missed = "missed",
+    }
+}
+
+impl Job {
+    pub fn new(jid: Jid, now: Instant) -> Self {
+        Self {
+            jid,
+            origin: JobOrigin::Unknown,
+            search: RecordSearch::Open { again_at: now },
+            fun: String::new(),
+            record: None,
+            began: now,
+            track: Track::MAIN,
+            home: None,
+            recorded: UpperSet::NONE,
+            listed: UpperSet::NONE,
+            expected: ExpectedMinions::default(),
+            publications: 0,
+            last_published: now,
+            publish_state: PublishState::NotSeen,
+            has_overlap: false,
+            answered: 0,
+            failed: 0,
+            delivered: 0,
+        }
+    }
+
+    /// Whether a master stores anything for the job. Schedules that ask not to be stored all share one jid.
+    pub fn is_stored(&self) -> bool {
+        self.jid.as_str() != "nocache"
+    }
+
+    /// The memory that it takes beyond its own size.
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.fun.len() + self.record.as_ref().map_or(0, |record| record.len()) + self.expected.bytes()
+    }
+}

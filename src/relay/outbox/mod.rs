@@ -1,0 +1,211 @@
+//! The one way out of the relay's logic: into the queues of the upper masters, and to the daemon as actions.
+//!
+//! ```text
+//! Outbox ── Router                 which masters, and failover
+//!    └───── Uplink, one for each   record and list before returns; the state of the link
+//!              ├── CountedQueue    what waits, and the counts
+//!              └── Sender          requests in flight, and retries
+//! ```
+
+mod batch_size;
+mod counted_queue;
+mod heartbeats;
+mod records;
+mod router;
+mod sender;
+mod uplink;
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+pub use counted_queue::OutboxLimits;
+pub use records::gate;
+use router::Router;
+use uplink::Uplink;
+
+use super::action::{Action, Actions};
+use super::annotation;
+use super::ids::{PerUpper, UpperId, UpperSet};
+use super::jobs::{Job, JobTable};
+use crate::config::Settings;
+use crate::queue::{Item, ItemFlags, ItemHeader, ItemKind, Queue, Track};
+use crate::salt::ids::Jid;
+use crate::salt::msgpack::{Fields, MapBuilder};
+use crate::salt::request::Outcome;
+use crate::salt::time::Now;
+use crate::status::LinkState;
+
+/// With this many returns queued the master is the bottleneck: it has several tenths of a second of work.
+pub const BEHIND_RETURNS: u64 = 500;
+
+/// Everything that is on its way out. The other parts put items and actions in, and can only read the queues.
+pub struct Outbox {
+    links: PerUpper<Uplink>,
+    router: Router,
+    actions: Actions,
+    relay_id: String,
+    annotates: bool,
+    has_stopped_sending: bool,
+}
+
+impl Outbox {
+    pub fn new(settings: &Settings, limits: OutboxLimits, seed: u64, now: Instant) -> Self {
+        let link = |index| Uplink::new(settings, UpperId::new(index), limits, now);
+        Self {
+            links: (0..settings.uppers.len()).map(link).collect(),
+            router: Router::new(settings, seed),
+            actions: Actions::new(),
+            relay_id: settings.id.clone(),
+            annotates: settings.relay.annotate,
+            has_stopped_sending: false,
+        }
+    }
+
+    pub fn links(&self) -> &PerUpper<Uplink> {
+        &self.links
+    }
+
+    pub fn name(&self, upper: UpperId) -> &str {
+        &self.links[upper].queue.name
+    }
+
+    pub fn queue(&self, upper: UpperId) -> &Queue {
+        &self.links[upper].queue.lanes
+    }
+
+    pub fn queues(&self) -> impl Iterator<Item = &Queue> {
+        self.links.values().map(|link| &link.queue.lanes)
+    }
+
+    /// The size of the largest item that every upper master can be sent.
+    pub fn largest_item(&self) -> usize {
+        self.links.values().map(|link| link.queue.largest_item()).min().unwrap_or(0)
+    }
+
+    /// Whether what goes up gets a `_relay`.
+    pub fn annotates(&self) -> bool {
+        self.annotates
+    }
+
+    /// Overrules `annotate: false`. In a ring the hops in `_relay` are what ends a loop.
+    pub fn always_annotate(&mut self) {
+        self.annotates = true;
+    }
+
+    /// Whether a return can go to the wrong master.
+    pub fn has_choice(&self) -> bool {
+        self.router.has_choice()
+    }
+
+    /// The upper master that a return's `master_id` names.
+    pub fn named_by(&self, fields: &Fields) -> Option<UpperId> {
+        let master_id = fields.text("master_id")?;
+        self.links.find(|link| link.queue.name == master_id)
+    }
+
+    pub fn route(&mut self, job: &mut Job, named: Option<UpperId>) -> UpperSet {
+        self.router.route(job, named, &self.links)
+    }
+
+    /// Makes the event `syndic/<id>/<name>`, in which the relay speaks for itself.
+    pub fn own_event(&self, name: &str, mut data: MapBuilder, flags: ItemFlags, now: Now) -> Item {
+        data.put_some(annotation::KEY, self.annotates.then(|| annotation::through(&[&self.relay_id])));
+        let name = &format!("syndic/{}/{name}", self.relay_id);
+        ItemHeader { kind: ItemKind::Verbatim, flags, stamp: now.wall, jid: "", name }.item(&data.finish())
+    }
+
+    pub fn push(&mut self, uppers: UpperSet, item: Item, track: Track, now: Now) {
+        for (upper, item) in copies(uppers, item) {
+            self.links[upper].queue.push(item, track, now.mono, &mut self.actions);
+        }
+    }
+
+    /// Queues an item for one master, ahead of any backlog.
+    pub fn push_express(&mut self, upper: UpperId, item: Item, now: Now) {
+        self.push(UpperSet::only(upper), item, Track::EXPRESS, now);
+    }
+
+    pub fn push_heartbeat(&mut self, uppers: UpperSet, item: Item, interval: Duration, now: Now) {
+        for (upper, item) in copies(uppers, item) {
+            self.links[upper].push_heartbeat(item, interval, now.mono, &mut self.actions);
+        }
+    }
+
+    /// Queues the job's record and its expected minions, unless the master has been sent them.
+    pub fn introduce(&mut self, upper: UpperId, job: &mut Job, now: Now) {
+        self.links[upper].introduce(job, now, &mut self.actions);
+    }
+
+    pub fn push_return(&mut self, uppers: UpperSet, job: &mut Job, item: Item, received: Now) {
+        for (upper, item) in copies(uppers, item) {
+            self.links[upper].push_return(job, item, received, &mut self.actions);
+        }
+    }
+
+    /// Queues an item from the spool, and gives its new id if it found room.
+    pub fn restore(&mut self, upper: UpperId, item: Item, jobs: &mut JobTable, now: Now) -> Option<u64> {
+        self.links[upper].restore(item, jobs, now.mono, &mut self.actions)
+    }
+
+    /// Sets memory aside in each queue for events that have yet to be routed.
+    pub fn lend(&mut self, bytes: usize) {
+        self.links.values_mut().for_each(|link| link.queue.lanes.lend(bytes));
+    }
+
+    pub fn on_link(&mut self, upper: UpperId, state: LinkState, detail: String, now: Now) {
+        self.links[upper].set_state(state, detail, now.mono);
+        self.router.search_again(self.links.all());
+    }
+
+    pub fn on_outcome(
+        &mut self,
+        upper: UpperId,
+        ticket: u64,
+        outcome: &Outcome,
+        jobs: &mut JobTable,
+        now: Now,
+    ) {
+        let link = &mut self.links[upper];
+        let took_returns = link.takes_returns();
+        link.on_outcome(ticket, outcome, jobs, now.mono, &mut self.actions);
+        if link.takes_returns() != took_returns {
+            self.router.search_again(self.links.all());
+        } else if *outcome != Outcome::Done {
+            self.router.search_again(UpperSet::only(upper));
+        }
+    }
+
+    /// See [`Router::fail_over`].
+    pub fn fail_over(&mut self, jobs: &mut JobTable, now: Now) -> BTreeSet<Jid> {
+        self.router.fail_over(&mut self.links, jobs, now, &mut self.actions)
+    }
+
+    /// Asks for each request that may go now.
+    pub fn start_requests(&mut self, jobs: &JobTable, now: Now) {
+        if !self.has_stopped_sending {
+            self.links.values_mut().for_each(|link| link.start_requests(jobs, now, &mut self.actions));
+        }
+    }
+
+    pub fn stop_sending(&mut self) {
+        self.has_stopped_sending = true;
+    }
+
+    pub fn ask(&mut self, action: impl Into<Action>) {
+        self.actions.push_back(action.into());
+    }
+
+    /// The oldest action that has been asked for.
+    pub fn take_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    pub fn refill_logs(&mut self) {
+        self.links.values_mut().for_each(Uplink::refill_logs);
+    }
+}
+
+/// The item once for each upper master. The last gets the original, so that an only copy is never shared.
+fn copies(uppers: UpperSet, item: Item) -> impl Iterator<Item = (UpperId, Item)> {
+    uppers.iter().zip(std::iter::repeat_n(item, uppers.count()))
+}

@@ -1,0 +1,18 @@
+//! What the way up borrows from the rest of the relay.
+
+use crate::relay::callers::Callers;
+use crate::relay::jobs::JobTable;
+use crate::relay::loops::RingGuard;
+use crate::relay::outbox::Outbox;
+use crate::relay::site::Site;
+use crate::salt::time::Now;
+
+/// The parts that an event passes on its way up, lent for the length of one call.
+pub struct UpContext<'a> {
+    pub site: &'a mut Site,
+    pub jobs: &'a mut JobTable,
+    pub rings: &'a mut RingGuard,
+    pub callers: &'a mut Callers,
+    pub outbox: &'a mut Outbox,
+    pub now: Now,
+}
