@@ -1,12 +1,13 @@
 """Fixtures and hooks for every test on real Salt. docs/testing.md explains them."""
 
 import os
+import re
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from harness import PAIRS, Lab, build_site
+from harness import PAIRS, Lab, SaltNotUp, build_site
 from harness.releases import cache_dir
 from harness.sharing import LABS, current, group_of, shared
 
@@ -33,7 +34,13 @@ def pytest_configure():
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="also run the tests marked long")
-    parser.addoption("--write-failures", type=Path, metavar="FILE", help="list failed cases there")
+    parser.addoption("--quick", action="store_true", help="only the tests marked quick")
+    parser.addoption(
+        "--write-not-up",
+        type=Path,
+        metavar="FILE",
+        help="list the failed cases there, if in each a Salt daemon did not come up",
+    )
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -42,6 +49,8 @@ def pytest_collection_modifyitems(config, items):
     if os.geteuid() != 0:
         left_out.add("root")
     unwanted = [item for item in items if any(map(item.get_closest_marker, left_out))]
+    if config.getoption("--quick"):
+        unwanted += [item for item in items if item not in unwanted and not is_quick(item)]
     config.hook.pytest_deselected(items=unwanted)
     items[:] = [item for item in items if item not in unwanted]
     sizes = Counter(filter(None, map(group_of, items)))
@@ -57,6 +66,12 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.xdist_group(group))
 
 
+def is_quick(item):
+    """Marked so, and on the first pair of releases: all of them share one pair of masters."""
+    group = "-".join((f"{__name__}.site", *PAIRS[0]))
+    return item.get_closest_marker("quick") and group_of(item) == group
+
+
 def pytest_report_header():
     if os.geteuid() != 0:
         return "not root: the tests that switch users are left out"
@@ -64,18 +79,21 @@ def pytest_report_header():
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
+def pytest_runtest_makereport(item, call):
     report = yield
     if report.failed:
+        report.salt_not_up = bool(call.excinfo and call.excinfo.errisinstance(SaltNotUp))
         for lab in item.stash.get(LABS, []):
             report.sections.append((f"logs in {lab.root}", lab.log_tails()))
     return report
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    if path := config.getoption("--write-failures"):
-        stats = terminalreporter.stats
-        cases = {report.nodeid for report in stats.get("failed", []) + stats.get("error", [])}
+    path, stats = config.getoption("--write-not-up"), terminalreporter.stats
+    failures = stats.get("failed", []) + stats.get("error", [])
+    if path and all(getattr(report, "salt_not_up", False) for report in failures):
+        # xdist puts a test's group after its id.
+        cases = {re.sub(r"@[^@\]]*$", "", report.nodeid) for report in failures}
         path.write_text("".join(f"{case}\n" for case in sorted(cases)))
 
 

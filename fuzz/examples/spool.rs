@@ -4,7 +4,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use arbitrary::Arbitrary;
-use syndic_relay::recovery::spool::record::{self, SpoolRecord, RecordKind};
+use syndic_relay::recovery::spool::record::{self, RecordKind, SpoolRecord};
 
 #[derive(Arbitrary, Debug, Hash)]
 enum Piece<'a> {
@@ -28,7 +28,9 @@ libfuzzer_sys::fuzz_target!(|pieces: Vec<Piece<'_>>| {
     let (mut segment, mut written, mut harmed, mut removed) = (vec![], vec![], vec![], vec![]);
     for (index, piece) in (0..).zip(&pieces) {
         let (entry, harm) = match piece {
-            Piece::Item { upper, payload, harm } => (SpoolRecord { kind: RecordKind::Queue(upper), payload }, harm),
+            Piece::Item { upper, payload, harm } => {
+                (SpoolRecord { kind: RecordKind::Queue(upper), payload }, harm)
+            }
             Piece::Ledger(payload, harm) => (SpoolRecord { kind: RecordKind::Finished, payload }, harm),
             Piece::Mark(payload, harm) => (SpoolRecord { kind: RecordKind::Mark, payload }, harm),
             Piece::Removal(runs) => {

@@ -8,9 +8,9 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::driver::Driver;
+use super::lookups::list_relays;
 use crate::config::LowerSettings;
 use crate::lower::bus::Bus;
-use crate::process::disk;
 use crate::relay::Source;
 
 /// Short, since whatever a master fires before the relay is back is missed.
@@ -58,13 +58,11 @@ pub async fn read(driver: &Driver, lower: &LowerSettings, stop: &CancellationTok
 async fn connect(driver: &Driver, lower: &LowerSettings) -> Bus {
     let mut last_fault = None;
     loop {
-        let cache = driver.cache.clone();
-        let relays =
-            disk::JOB_LOOKUPS.run(move || Ok(cache.map(|cache| cache.relays()).unwrap_or_default())).await;
+        let relays = list_relays(&lower.cachedir, Duration::ZERO).await;
         match Bus::connect(lower).await {
             Ok(bus) => {
                 tracing::info!("Reading the lower master's event bus at {}", lower.bus);
-                driver.update(|relay, now| relay.on_bus_connected(&relays.unwrap_or_default(), now));
+                driver.update(|relay, now| relay.on_bus_connected(&relays, now));
                 return bus;
             }
             Err(error) if last_fault.replace(error.kind()) != Some(error.kind()) => {

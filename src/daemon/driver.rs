@@ -1,6 +1,7 @@
 //! Does what the relay and its recovery ask for, over real connections and real disks.
 
 use std::cell::{Cell, Ref, RefCell};
+use std::path::PathBuf;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Instant;
@@ -30,6 +31,7 @@ use crate::upper::{Identity, Link, LinkEvent};
 pub struct Driver {
     /// None if the lower master has a job cache of another kind.
     pub cache: Option<JobCache>,
+    cachedir: PathBuf,
     relay: RefCell<Relay>,
     /// None for a command that only sends. It takes no jobs, fires no start events and stores nothing, so it can
     /// run beside the daemon.
@@ -66,6 +68,7 @@ impl Driver {
     pub fn new(settings: &Settings, relay: Relay, recovery: Option<Recovery>) -> Rc<Self> {
         Rc::new(Self {
             cache: JobCache::open(&settings.lower).ok(),
+            cachedir: settings.lower.cachedir.clone(),
             relay: relay.into(),
             recovery: recovery.map(RefCell::new),
             publisher: Publisher::new(settings),
@@ -166,24 +169,22 @@ impl Driver {
         let driver = self.clone();
         match action {
             Action::Send { upper, ticket, request } => links[upper].send(ticket, request),
-            Action::Publish(job) => {
-                _ = spawn_local(async move {
-                    let answer = driver.publisher.publish(&job).await;
-                    driver.update(|relay, now| relay.on_published(answer, now));
-                })
-            }
-            Action::PingLowerMaster => {
-                _ = spawn_local(async move {
-                    let is_answered = driver.publisher.ping().await;
-                    driver.update(|relay, now| relay.on_ping(is_answered, now));
-                })
-            }
-            Action::LookUp { lookup, after } => {
-                _ = spawn_local(async move {
-                    let answer = lookups::read(driver.cache.as_ref(), &lookup, after).await;
-                    driver.update(|relay, now| relay.on_lookup(lookup, answer, now));
-                })
-            }
+            Action::Publish(job) => spawn(async move {
+                let answer = driver.publisher.publish(&job).await;
+                driver.update(|relay, now| relay.on_published(answer, now));
+            }),
+            Action::PingLowerMaster => spawn(async move {
+                let is_answered = driver.publisher.ping().await;
+                driver.update(|relay, now| relay.on_ping(is_answered, now));
+            }),
+            Action::LookUp { lookup, after } => spawn(async move {
+                let answer = lookups::read(driver.cache.as_ref(), &lookup, after).await;
+                driver.update(|relay, now| relay.on_lookup(lookup, answer, now));
+            }),
+            Action::ListRelays { after } => spawn(async move {
+                let relays = lookups::list_relays(&driver.cachedir, after).await;
+                driver.update(|relay, now| relay.on_relays_listed(&relays, now));
+            }),
             // These come here only when there is no recovery to take them.
             Action::UpdateRecovery(_) => {}
         }
@@ -191,7 +192,7 @@ impl Driver {
 
     fn begin_task(self: &Rc<Self>, task: Task) {
         let driver = self.clone();
-        spawn_local(async move {
+        spawn(async move {
             let done = match task.cache_reader() {
                 Some(reader) => disk::JOB_SCANS
                     .run(move || Ok(task.run()))
@@ -246,4 +247,8 @@ impl RelayView for Driver {
     fn job(&self, jid: &str) -> Option<JobDetail> {
         self.relay().job(jid, Now::read())
     }
+}
+
+fn spawn(task: impl Future<Output = ()> + 'static) {
+    spawn_local(task);
 }

@@ -1,8 +1,9 @@
 //! Reads the lower job cache for the relay, off the relay's thread.
 
+use std::path::Path;
 use std::time::Duration;
 
-use crate::lower::job_cache::JobCache;
+use crate::lower::job_cache::{JobCache, relays_on_file};
 use crate::process::disk;
 use crate::relay::{Lookup, LookupAnswer};
 
@@ -22,4 +23,11 @@ pub async fn read(cache: Option<&JobCache>, lookup: &Lookup, after: Duration) ->
         },
     });
     read.await.unwrap_or_else(LookupAnswer::Failed)
+}
+
+/// The lower master's list of its syndics, `after` a pause. It is empty if it cannot be read.
+pub async fn list_relays(cachedir: &Path, after: Duration) -> Vec<String> {
+    tokio::time::sleep(after).await;
+    let cachedir = cachedir.to_owned();
+    disk::JOB_LOOKUPS.run(move || Ok(relays_on_file(&cachedir))).await.unwrap_or_default()
 }

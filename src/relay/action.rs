@@ -24,6 +24,8 @@ pub enum Action {
     PingLowerMaster,
     /// Wait this long, read the lower job cache once, and tell `Relay::on_lookup`.
     LookUp { lookup: Lookup, after: Duration },
+    /// Wait this long, read the lower master's list of its syndics, and tell `Relay::on_relays_listed`.
+    ListRelays { after: Duration },
     /// For recovery, which takes these out when the actions are read through it.
     UpdateRecovery(RecoveryUpdate),
 }

@@ -161,6 +161,12 @@ impl Relay {
         self.admit_jobs(now);
     }
 
+    pub fn on_relays_listed(&mut self, relays: &[String], now: Now) {
+        if let Some(listing) = self.site.relays_below.on_listed(relays, now.mono) {
+            self.outbox.ask(listing);
+        }
+    }
+
     pub fn on_published(&mut self, answer: Published, now: Now) {
         let (down, _, mut cx) = self.way_down(now);
         down.on_published(answer, &mut cx);

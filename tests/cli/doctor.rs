@@ -56,8 +56,16 @@ fn what_would_refuse_upper_users_is_named_unless_users_are_not_forwarded() {
 }
 
 #[test]
+fn the_checks_come_first_and_the_settings_only_when_asked_for_or_in_the_json() {
+    let [plain, with_settings, json] =
+        [&[][..], &["--settings"], &["--json"]].map(|flags| doctor("", flags).0.stdout);
+    assert!([&plain, &with_settings].iter().all(|text| text.starts_with("ok   config")), "{with_settings}");
+    assert_eq!([plain, with_settings, json].map(|text| text.contains("recon_max")), [false, true, true]);
+}
+
+#[test]
 fn the_text_has_the_settings_with_their_files_and_no_control_characters() {
-    let (ran, root) = doctor("publisher_acl_blacklist: {modules: [\"cmd\\e[2J\"]}\n", &[]);
+    let (ran, root) = doctor("publisher_acl_blacklist: {modules: [\"cmd\\e[2J\"]}\n", &["--settings"]);
     let port = ran.stdout.lines().find(|line| line.starts_with("syndic_master_port")).unwrap();
     assert!(port.ends_with(&format!("{}/master:6", root.path().display())), "{port}");
     assert!(ran.stdout.contains("that call cmd") && !ran.stdout.contains('\x1b'));

@@ -1,7 +1,7 @@
 """Real Salt masters and minions on loopback, for the tests, the demo and the benchmark."""
 
 from .bus import Bus, Event, event_body, pack, unpack
-from .daemon import Config, Daemon
+from .daemon import Config, Daemon, SaltNotUp
 from .jobs import Gate, Job, made_up_return, new_jid
 from .keys import key_pair
 from .lab import Lab
@@ -27,7 +27,7 @@ from .waiting import PATIENCE, wait_until
 __all__ = [
     "EAUTH", "OLD_RELEASES", "PAIRS", "PASSWORD", "PATIENCE", "RELEASES", "REPOSITORY", "UPPER",
     "V3006", "V3007", "V3008", "V3008_4", "Api", "Bus", "Config", "Daemon", "Event", "Gate", "Job",
-    "Lab", "Link", "Master", "Minion", "ProxyMinion", "PublishError", "Relay", "Result", "Site",
-    "Syndic", "build_site", "event_body", "key_pair", "login", "made_up_return", "new_jid", "pack",
-    "relay_binary", "salt_program", "unpack", "wait_until",
+    "Lab", "Link", "Master", "Minion", "ProxyMinion", "PublishError", "Relay", "Result",
+    "SaltNotUp", "Site", "Syndic", "build_site", "event_body", "key_pair", "login",
+    "made_up_return", "new_jid", "pack", "relay_binary", "salt_program", "unpack", "wait_until",
 ]  # fmt: skip

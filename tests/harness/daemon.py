@@ -25,6 +25,10 @@ _UNUSED_GRAINS = (
 )
 
 
+class SaltNotUp(Exception):
+    """A Salt daemon ended or hung as it started. Only a test that fails so is run again."""
+
+
 class Daemon:
     """A long-running program. Its `root` folder is its Salt `root_dir`."""
 
@@ -156,6 +160,13 @@ class Daemon:
             return probe()
 
         return wait_until(checked, f"{what} ({self.name})", timeout)
+
+    def wait_up(self, probe: Callable[[], object], what: str) -> None:
+        """`wait_for` a sign that a Salt daemon has started. The relay must have no part in it."""
+        try:
+            self.wait_for(probe, what)
+        except (RuntimeError, TimeoutError) as error:
+            raise SaltNotUp(f"{self.name} did not come up: {error}") from error
 
     def _hand_over(self, user: str) -> None:
         account = pwd.getpwnam(user)

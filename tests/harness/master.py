@@ -116,11 +116,11 @@ class Master(Daemon):
             return
         for port in (self.ret_port, self.publish_port):
             self._wait_port(port)
-        self.wait_for(self._bus.is_live, "the event bus")
+        self.wait_up(self._bus.is_live, "the event bus")
         self._ready = True
 
     def _wait_port(self, port: int) -> None:
-        self.wait_for(lambda: is_listening(self.address, port), f"port {port}")
+        self.wait_up(lambda: is_listening(self.address, port), f"port {port}")
 
     def kill(self) -> None:
         super().kill()
@@ -220,7 +220,7 @@ class Api(Daemon):
         }
         master.wait_ready()
         self.start()
-        self.wait_for(lambda: is_listening(master.address, port), "its port")
+        self.wait_up(lambda: is_listening(master.address, port), "its port")
 
     def command(self) -> Sequence[object]:
         return [salt_program(self.master.release, "salt-api"), "-c", self.config_dir]

@@ -85,7 +85,7 @@ class Minion(Daemon):
     def wait_started(self) -> None:
         """Waits for the minion's start event."""
         tag = f"salt/*/{glob.escape(self.id)}/start"
-        self.wait_for(lambda: self.master.bus.find(tag, since=self._since), "its start event")
+        self.wait_up(lambda: self.master.bus.find(tag, since=self._since), "its start event")
 
     def remove(self) -> None:
         """Also takes its key from the master, where a glob would go on matching it."""

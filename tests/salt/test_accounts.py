@@ -77,6 +77,25 @@ def test_as_salt_it_keeps_a_bookmark_with_nothing_configured(lab, starts_as):
     assert (folder / "bookmark.v1").owner() == "salt"
 
 
+def test_only_root_and_the_relays_user_can_ask_on_its_socket(lab):
+    upper, lower = Master(lab, "upper", V3006, UPPER), Master(lab, "lower", user="salt")
+    relay = Relay(lower, upper, start=False)
+    del relay.settings["admin_listen"]
+    relay.start()
+    lab.prove()
+
+    def health(user):
+        return lab.processes.run([relay.binary, "health", "-c", relay.config_dir], user=user)
+
+    assert [health(user).returncode for user in ("root", "salt")] == [0, 0]
+    assert "Permission denied" in health("nobody").stderr
+    # The socket keeps others out by itself, whatever the operator does to its folders.
+    for folder in (relay.state_dir, *relay.state_dir.parents[:3]):
+        folder.chmod(0o755)
+    refused = health("nobody")
+    assert refused.returncode == 1 and "run this as root or as the relay's user" in refused.stderr
+
+
 def test_without_the_master_users_key_a_limited_users_job_is_refused(lab):
     """The relay has a key of its own, under which the lower master would ignore the limits."""
     upper, lower, relay = build(lab, V3006, {"publisher_acl": {"salt": [".*"]}}, None)

@@ -2,9 +2,12 @@
 
 import os
 import re
+import stat
 import urllib.error
 from collections import Counter
 from pathlib import Path
+
+import pytest
 
 from harness import REPOSITORY, Minion, made_up_return, wait_until
 from harness.browser import Browser
@@ -62,18 +65,69 @@ def test_a_job_is_shown_everywhere_and_its_payload_nowhere(site):
         assert "hunter2" not in site.relay.get(route)
 
 
-def test_nothing_listens_unless_admin_listen_is_set(site):
-    assert listening_ports(site.relay.pid) == {int(site.relay.admin_url.rpartition(":")[2])}
-    site.relay.stop()
-    del site.relay.settings["admin_listen"]
-    site.relay.start()
+@pytest.mark.quick
+def test_with_nothing_configured_no_port_is_open_and_the_commands_use_a_private_socket(site):
+    relay = site.relay
+    assert listening_ports(relay.pid) == {int(relay.admin_url.rpartition(":")[2])}
+    # A crash leaves the socket behind.
+    relay.kill()
+    del relay.settings["admin_listen"]
+    relay.start()
     site.lab.prove()
 
-    assert listening_ports(site.relay.pid) == set()
+    assert listening_ports(relay.pid) == set()
+    assert stat.S_IMODE((relay.state_dir / "admin.sock").stat().st_mode) == 0o600
+    assert relay.cli("health").returncode == 0
+    assert relay.cli("status", "--json").json()["id"] == "relay"
+    assert relay.stop() == 0
     for command, exit_code in [("status", 2), ("health", 1)]:
-        result = site.relay.cli(command)
+        result = relay.cli(command)
         assert result.returncode == exit_code
-        assert "admin_listen" in result.stderr
+        assert "no relay answers at" in result.stderr and "admin.sock" in result.stderr
+
+
+@pytest.mark.quick
+def test_one_job_can_be_followed_in_the_log_and_in_the_status(site):
+    relay, top = site.relay, site.upper.address
+    relay.args = ["-l", "debug"]
+    try:
+        relay.reconfigure()
+    finally:
+        relay.args = ["-l", "info"]
+    elsewhere = site.upper.publish("direct")
+    job = site.upper.publish("behind", "cmd.run", "echo hunter2; exit 3")
+    job.wait("behind")
+    asking = site.upper.publish("behind", "saltutil.find_job", job.jid)
+    asking.wait("behind")
+    site.settle()
+
+    def steps(jid):
+        return {line.partition("] ")[2] for line in relay.log().splitlines() if jid in line}
+
+    assert steps(job.jid) == {
+        f"Job {job.jid} (cmd.run) came from {top}",
+        f"Job {job.jid} was published below, to 1 minions [published]",
+        f"Queued the minion list of job {job.jid} for {top}",
+        f"{top} acknowledged the minion list of job {job.jid}",
+        f"Queued the return of behind for job {job.jid} for {top}",
+        f"{top} acknowledged the return of behind for job {job.jid}",
+    }
+    assert f"Job {elsewhere.jid} matched no minion below [no_match]" in steps(elsewhere.jid)
+    assert "hunter2" not in relay.log()
+
+    shown = relay.cli("status", "--jid", job.jid, "--json").json()
+    keys = ("origin", "publication", "answered", "failed", "delivered", "queued")
+    assert [shown[key] for key in keys] == [top, "published", 1, 1, 1, {top: 0}]
+    assert re.search(
+        r"^Publication +no_match$", relay.cli("status", "--jid", elsewhere.jid).stdout, re.M
+    )
+    unknown = relay.cli("status", "--jid", "20000101000000000000")
+    assert (unknown.returncode, "does not know" in unknown.stderr) == (1, True)
+    recent = {row["jid"] for row in relay.status()["recent_jobs"]}
+    assert recent & {job.jid, elsewhere.jid, asking.jid} == {job.jid}
+
+    relay.reconfigure()
+    assert not steps(site.ping().jid)
 
 
 def test_the_relay_is_alive_but_not_ready_without_the_lower_bus(site):

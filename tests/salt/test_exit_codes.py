@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -74,20 +75,23 @@ def test_failhard_stops_a_batch_and_an_orchestration_after_the_first_minion(site
 
 @contextlib.contextmanager
 def under_load(site):
-    """Keeps both masters and the relay busy with pings to 20 other minions."""
+    """Keeps both masters and the relay busy with pings to 20 other minions, or fails."""
     noise, stop = LightMinions(site.lower, 20, "noise"), threading.Event()
 
     def ping():
+        rounds = 0
         while not stop.wait(0.3):
             site.upper.publish(noise.glob).wait_count(len(noise.ids))
+            rounds += 1
+        return rounds
 
-    thread = threading.Thread(target=ping)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+    with ThreadPoolExecutor(1) as pool:
+        load = pool.submit(ping)
+        try:
+            yield
+        finally:
+            stop.set()
+    assert load.result() > 0, "no ping was answered while the test ran"
 
 
 def batch(site, fleet, size, *work):

@@ -79,6 +79,19 @@ def test_the_cli_at_the_top_shows_failures_from_the_lowest_tier(tiers):
     assert (result.returncode, result.json()) == (1, {"web1": "", "db1": ""})
 
 
+def test_a_minion_cannot_hide_another_by_calling_it_a_relay(tiers):
+    """The middle master has `order_masters`, and holds the keys of a relay and of a dead minion."""
+    dead = Minion(tiers.middle, "dead", start=False)
+    for tag in ("syndic/dead/anything", "salt/syndic/dead/start"):
+        tiers.middle.bus.fire(tag, {"id": dead.id, "cmd": "_minion_event"})
+    tiers.upper_relay.settle()
+
+    job = tiers.top.publish(["dead", "lower-relay", "web1"])
+    job.wait("web1")
+    job.wait_expected("dead", "web1")
+    assert tiers.upper_relay.status()["lower"]["relays"] == ["lower-relay"]
+
+
 def test_a_job_begun_at_the_bottom_is_recorded_at_the_top(tiers):
     job = tiers.low.publish("*1", "cmd.run", "exit 3").at(tiers.top)
 

@@ -52,8 +52,13 @@ impl World {
             settings.relay.job_table_max_bytes = 2 << 10;
         }
         let now = Now::read();
-        let mut world =
-            Self { relay: Relay::new(&settings, LIMITS, 1, now), now, in_flight: VecDeque::new(), lookups: Vec::new(), publishing: None };
+        let mut world = Self {
+            relay: Relay::new(&settings, LIMITS, 1, now),
+            now,
+            in_flight: VecDeque::new(),
+            lookups: Vec::new(),
+            publishing: None,
+        };
         world.relay.on_bus_connected(&[], now);
         world.connect_all();
         world
@@ -125,7 +130,9 @@ impl World {
         for lookup in std::mem::take(&mut self.lookups) {
             let answer = match (&lookup, stored.clone()) {
                 (_, None) => LookupAnswer::Absent,
-                (Lookup::Record(_), Some(load)) => LookupAnswer::Record(StoredJob { load, minions: vec!["web1".into()] }),
+                (Lookup::Record(_), Some(load)) => {
+                    LookupAnswer::Record(StoredJob { load, minions: vec!["web1".into()] })
+                }
                 (Lookup::Result(..), Some(result)) => LookupAnswer::Result { result, load: stored.clone() },
             };
             self.relay.on_lookup(lookup, answer, self.now);
@@ -143,7 +150,7 @@ impl World {
                 Action::Publish(job) => self.publishing = Some(job),
                 Action::PingLowerMaster => self.relay.on_ping(true, self.now),
                 Action::LookUp { lookup, .. } => self.lookups.push(lookup),
-                Action::UpdateRecovery(_) => {}
+                Action::ListRelays { .. } | Action::UpdateRecovery(_) => {}
             }
         }
     }

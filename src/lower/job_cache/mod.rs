@@ -17,7 +17,7 @@ pub(crate) mod testing;
 mod tests;
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use crate::config::{HashType, LowerSettings};
@@ -91,15 +91,6 @@ impl JobCache {
         self.job(jid)?.map_or(Ok(None), |job| job.result(minion))
     }
 
-    /// The ids of the relays and syndics that have sent the lower master a return, sorted.
-    pub fn relays(&self) -> Vec<String> {
-        let names =
-            Folder::at(&self.cachedir.join("syndics")).ok().flatten().and_then(|all| all.names().ok());
-        let mut relays: Vec<_> = names.into_iter().flatten().collect();
-        relays.sort();
-        relays
-    }
-
     pub fn job(&self, jid: &Jid) -> io::Result<Option<JobFolder>> {
         let hash = self.hash(jid)?;
         let Some(jobs) = self.jobs()? else { return Ok(None) };
@@ -164,6 +155,14 @@ impl JobCache {
     fn hash(&self, jid: &Jid) -> io::Result<String> {
         Ok(hex::encode(openssl::hash::hash(self.hash_type.digest(), jid.as_str().as_bytes())?))
     }
+}
+
+/// The ids of the relays and syndics that have sent a master a return, sorted. It lists them whatever its job cache.
+pub fn relays_on_file(cachedir: &Path) -> Vec<String> {
+    let names = Folder::at(&cachedir.join("syndics")).ok().flatten().and_then(|all| all.names().ok());
+    let mut relays: Vec<_> = names.into_iter().flatten().collect();
+    relays.sort();
+    relays
 }
 
 /// One job's open folder.

@@ -16,7 +16,7 @@ impl Site {
     /// `relays` are the ids that the lower master has on file as syndics.
     pub fn on_bus_connected(&mut self, relays: &[String]) {
         self.is_bus_connected = true;
-        relays.iter().for_each(|id| self.relays_below.add(id));
+        self.relays_below.add(relays);
     }
 
     pub fn on_bus_lost(&mut self) {

@@ -2,36 +2,59 @@
 //!
 //! That master holds their keys, so it counts them among a job's minions. They never answer, and an upper CLI
 //! that expected them would report them as lost.
+//!
+//! To leave an id out is to stop waiting for it, so no event is believed: any minion can fire a relay's tags. Such a
+//! tag only makes the relay read the master's own list of its syndics, which is the one that Salt's CLI goes by.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
+use crate::backoff::Backoff;
+use crate::relay::action::Action;
 use crate::salt::event::split_prefix;
 use crate::salt::ids::MinionId;
 
-/// Minions can make up tags, so the set has a bound.
 const MAX_RELAYS: usize = 4096;
+
+/// A relay's first events can overtake the request that puts it on the master's list, so that is read for this long.
+const LISTING_TIME: Duration = Duration::from_secs(3);
+const LISTING_PAUSES: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(250));
 
 /// The ids that are known to be relays or syndics, so that they can be left out of a job's expected minions.
 #[derive(Default)]
 pub struct RelaysBelow {
     /// For each, whether a minion answers under the same id, as one on the relay's host often does.
     is_also_minion: BTreeMap<MinionId, bool>,
+    /// Given while the master's list is being read: until when, and with which pauses.
+    listing: Option<(Instant, Backoff)>,
 }
 
 impl RelaysBelow {
-    pub fn add(&mut self, id: &str) {
-        if !self.is_also_minion.contains_key(id) && self.is_also_minion.len() < MAX_RELAYS {
-            self.is_also_minion.extend(MinionId::new(id).map(|id| (id, false)));
+    /// Takes the ids on the master's list.
+    pub fn add(&mut self, ids: &[String]) {
+        for id in ids.iter().filter_map(|id| MinionId::new(id)) {
+            if self.is_also_minion.len() < MAX_RELAYS {
+                self.is_also_minion.entry(id).or_default();
+            }
         }
     }
 
-    /// Learns from a start event or a prefixed tag.
-    pub fn note_tag(&mut self, tag: &str, own_id: &str) {
-        if let Some((id, _)) =
-            split_prefix(tag.strip_prefix("salt/").unwrap_or(tag)).filter(|(id, _)| *id != own_id)
-        {
-            self.add(id);
+    /// Has the master's list read, if this is the start event or a prefixed tag of a relay that is not known.
+    pub fn on_tag(&mut self, tag: &str, own_id: &str, now: Instant) -> Option<Action> {
+        let (id, _) = split_prefix(tag.strip_prefix("salt/").unwrap_or(tag))?;
+        if id == own_id || self.is_also_minion.contains_key(id) {
+            return None;
         }
+        let is_listing = self.listing.is_some();
+        self.listing.get_or_insert((now, LISTING_PAUSES)).0 = now + LISTING_TIME;
+        (!is_listing).then_some(Action::ListRelays { after: Duration::ZERO })
+    }
+
+    /// Takes what one read of the list gave, and asks for the next while there is time.
+    pub fn on_listed(&mut self, ids: &[String], now: Instant) -> Option<Action> {
+        self.add(ids);
+        self.listing.take_if(|(until, _)| *until <= now);
+        Some(Action::ListRelays { after: self.listing.as_mut()?.1.pause() })
     }
 
     pub fn note_minion(&mut self, id: &str) {

@@ -178,6 +178,10 @@ fn a_batch_that_runs_alone_is_listed_as_it_is() {
 fn a_relay_below_is_never_expected_above() {
     let mut rig = running_job("web*", KeepCliWaiting::Never);
     rig.fire("syndic/below/deploy-7", json!({"minions": ["below"]}));
+    // Its events have overtaken the request that puts it on the lower master's list.
+    rig.wait(seconds(1));
+    rig.relays_on_file.push("below".into());
+    rig.wait(TICK);
     rig.fire(&format!("syndic/below/{JID}"), json!({"minions": ["below"]}));
     rig.fire(JID, json!({"jid": JID, "minions": ["below", "deep"]}));
     rig.wait(seconds(1));
@@ -189,12 +193,18 @@ fn a_relay_below_is_never_expected_above() {
 
 #[test]
 fn a_minion_cannot_hide_another_by_calling_it_a_relay() {
-    let mut rig = Rig::new();
-    rig.fire("syndic/web2/anything", json!({}));
-    rig.publish(0, JID, json!({}));
-    rig.announce(JID, &["web1", "web2"]);
-    rig.run();
-    assert_eq!(rig.uppers[0].lists[JID], json!(["web1", "web2"]));
+    for order_masters in [false, true] {
+        let mut rig = Rig::with(1, |settings| settings.lower.order_masters = order_masters);
+        rig.fire("syndic/web2/anything", json!({}));
+        rig.fire("salt/syndic/web2/start", json!({"id": "web2", "cmd": "_minion_event"}));
+        for jid in [JID, QUESTION] {
+            rig.publish(0, jid, json!({}));
+            rig.announce(jid, &["web1", "web2"]);
+            rig.wait(seconds(4));
+            assert_eq!(rig.uppers[0].lists[jid], json!(["web1", "web2"]));
+        }
+        assert!(rig.take(|action| matches!(action, Action::ListRelays { .. })).is_none());
+    }
 }
 
 #[test]

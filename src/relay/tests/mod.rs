@@ -44,6 +44,8 @@ struct Rig {
     loads: HashMap<String, Json>,
     results: HashMap<String, Json>,
     is_cache_failing: bool,
+    /// The lower master's list of its syndics.
+    relays_on_file: Vec<String>,
     /// What the relay has asked for and the test has yet to take. Recovery's updates are kept apart.
     asked: Vec<Action>,
     updates: Vec<RecoveryUpdate>,
@@ -72,6 +74,7 @@ impl Rig {
             loads: HashMap::new(),
             results: HashMap::new(),
             is_cache_failing: false,
+            relays_on_file: Vec::new(),
             asked: Vec::new(),
             updates: Vec::new(),
         };
@@ -188,6 +191,9 @@ impl Rig {
 
     /// Answers the relay's questions and requests until it has none.
     fn run(&mut self) {
+        if self.take(|action| matches!(action, Action::ListRelays { .. })).is_some() {
+            self.relay.on_relays_listed(&self.relays_on_file, self.now);
+        }
         loop {
             let lookups = self.take_lookups();
             let mut was_busy = !lookups.is_empty();

@@ -80,9 +80,10 @@ impl Upstream {
                 self.resolve(JobEvent::Return(Return { jid, minion, fields, facts: &facts }), cx);
             }
         } else {
-            // Any minion can fire a relay's tag, so one counts only where there can be relays below.
-            if self.settings.lower.order_masters {
-                cx.site.relays_below.note_tag(event.tag, &self.settings.id);
+            if self.settings.lower.order_masters
+                && let Some(listing) = cx.site.relays_below.on_tag(event.tag, &self.settings.id, cx.now.mono)
+            {
+                cx.outbox.ask(listing);
             }
             if let Err(reason) = events::forward(&event, &self.settings, cx) {
                 self.left_out.filtered.count(reason);
