@@ -16,6 +16,8 @@ pub mod queue;
 pub mod recovery;
 pub mod relay;
 pub mod salt;
+#[cfg(test)]
+mod simulation;
 pub mod status;
 pub mod transport;
 pub mod upper;

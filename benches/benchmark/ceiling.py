@@ -40,16 +40,11 @@ def measure(plan: Plan, say: Callable[[str], None]) -> list[Comparison]:
                 samples.add("floor", **{key: relay.floor(plan.floor_bytes)})
                 burst = relay.burst(body, *shape)
                 samples.add("relay", **{key: burst.megabytes / burst.seconds})
-                if body is small:
-                    samples.add("in memory", rate=burst.returns / burst.seconds)
             for name, jobs in zip(totals, plan.job_counts, strict=True):
                 samples.add(name, cost=relay.burst(small, jobs, plan.job_size).cost)
             for name, minions in zip(sizes, plan.job_sizes, strict=True):
                 jobs = plan.job_sizes[1] // minions
                 samples.add(name, cost=relay.burst(small, jobs, minions).cost)
-        with rig(spool=True) as relay:
-            burst = relay.burst(small, plan.jobs, plan.job_size)
-            samples.add("spooled", rate=burst.returns / burst.seconds)
         with rig() as relay:
             usage = Usage(relay.pid)
             relay.burst(small, plan.held_jobs, plan.job_size, hold=True)
@@ -64,7 +59,6 @@ def measure(plan: Plan, say: Callable[[str], None]) -> list[Comparison]:
         samples.compare(
             "states", beside_floor, f"Highstates of {len(states) / 1e3:.0f} kB", "MB/s", 0.5
         ),
-        samples.compare("rate", ("in memory", "spooled"), "With spool_dir", "returns/s", 0.5),
         samples.compare("cost", (totals[0], totals[1]), "CPU for a return, by burst", "µs", FLAT),
         samples.compare("cost", (sizes[0], sizes[1]), "CPU for a return, by job", "µs", FLAT),
         samples.compare("memory", ("peak", "after"), held, "MB", 5),
@@ -84,7 +78,7 @@ class Burst:
 class Rig:
     """A relay with a core to itself, and the stand-in on the other cores."""
 
-    def __init__(self, lab: Lab, settings: Config) -> None:
+    def __init__(self, lab: Lab) -> None:
         # These two never start. They lend their addresses, folders and config.
         upper, lower = (Master(lab, name, start=False) for name in ("upper", "lower"))
         lower.cachedir.mkdir(parents=True)
@@ -148,6 +142,6 @@ class Rig:
 
 
 @contextmanager
-def rig(spool: bool = False) -> Iterator[Rig]:
+def rig() -> Iterator[Rig]:
     with Lab() as lab:
-        yield Rig(lab, {"spool_dir": lab.folder("spool")} if spool else {})
+        yield Rig(lab)

@@ -1,8 +1,8 @@
-"""Draws a report as SVG: for each comparison, a pair of bars and the place of its goal."""
+"""Draws a report as SVG: for each comparison, a pair of bars and their ratio."""
 
 from html import escape
 
-from .figures import Comparison, is_missed, number
+from .figures import Comparison, number
 
 WIDTH = 880
 MARGIN = 16
@@ -13,8 +13,8 @@ ROW_HEIGHT = 42
 
 STYLE = (
     "text{font:13px sans-serif;fill:#1f2328}.title{font-size:15px;font-weight:bold}"
-    ".note{font-size:12px;fill:#59636e}.ratio{font-weight:bold}.missed{fill:#b3261e}"
-    ".baseline{fill:#afb8c1}.measured{fill:#0969da}.goal{fill:#1f2328}"
+    ".note{font-size:12px;fill:#59636e}.ratio{font-weight:bold}"
+    ".baseline{fill:#afb8c1}.measured{fill:#0969da}"
 )
 
 
@@ -28,7 +28,7 @@ def draw(sections: dict[str, list[Comparison]], footer: str) -> str:
             y += ROW_HEIGHT
         y += 8
     shapes.append(
-        _text(MARGIN, y + 4, "Each pair has its own scale. A black mark is the goal.", "note")
+        _text(MARGIN, y + 4, "Each pair has its own scale. A higher ratio is better.", "note")
     )
     shapes.append(_text(MARGIN, y + 22, footer, "note"))
     size = f'width="{WIDTH}" height="{y + 22 + MARGIN}"'
@@ -37,11 +37,7 @@ def draw(sections: dict[str, list[Comparison]], footer: str) -> str:
 
 
 def _row(row: Comparison, y: int) -> list[str]:
-    baseline, goal = row["baseline"]["median"], row["goal"]
-    at_goal = 0.0
-    if goal:
-        at_goal = baseline * goal if "/s" in row["unit"] else baseline / goal
-    scale = BAR_WIDTH / max(baseline, row["measured"]["median"], at_goal)
+    scale = BAR_WIDTH / max(row["baseline"]["median"], row["measured"]["median"])
     shapes = [_text(MARGIN, y + 18, row["what"])]
     for style, side, top in (
         ("baseline", row["baseline"], y),
@@ -51,11 +47,7 @@ def _row(row: Comparison, y: int) -> list[str]:
         label = f"{side['name']}: {number(side['median'])} {row['unit']}"
         shapes.append(_box(BARS_AT, top, max(length, 1), BAR_HEIGHT, style))
         shapes.append(_text(BARS_AT + BAR_WIDTH + 10, top + 11, label, "note"))
-    right, style = WIDTH - MARGIN, "ratio missed" if is_missed(row) else "ratio"
-    shapes.append(_text(right, y + 11, f"{number(row['ratio'])}x", style, "end"))
-    if goal:
-        shapes.append(_box(BARS_AT + at_goal * scale, y + BAR_HEIGHT, 2, BAR_HEIGHT + 5, "goal"))
-        shapes.append(_text(right, y + 26, f"goal {number(goal)}x", "note", "end"))
+    shapes.append(_text(WIDTH - MARGIN, y + 18, f"{number(row['ratio'])}x", "ratio", "end"))
     return shapes
 
 

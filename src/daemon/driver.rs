@@ -17,7 +17,7 @@ use crate::lower::job_cache::JobCache;
 use crate::lower::publisher::Publisher;
 use crate::process::disk;
 use crate::recovery::{self, Recovery, Task, Work};
-use crate::relay::{Action, MAX_UPPERS, OutboxLimits, PerUpper, Relay, TICK, UpperId};
+use crate::relay::{Action, MAX_UPPERS, PerUpper, Relay, RelayLimits, TICK, UpperId};
 use crate::salt::time::Now;
 use crate::status::{JobDetail, LinkState, RecoveryStatus, Status};
 use crate::transport::max_request_bytes;
@@ -57,10 +57,8 @@ pub fn new_relay(settings: &Settings) -> Result<Relay, NewRelayError> {
     }
     let mut seed = [0; 8];
     openssl::rand::rand_bytes(&mut seed)?;
-    let limits = OutboxLimits {
-        request_bytes: max_request_bytes(settings.link.transport),
-        recovery_bytes_per_item: recovery::bytes_per_item(settings),
-    };
+    let limits =
+        RelayLimits::new(max_request_bytes(settings.link.transport), recovery::bytes_per_item(settings));
     Ok(Relay::new(settings, limits, u64::from_le_bytes(seed), Now::read()))
 }
 
@@ -202,7 +200,7 @@ impl Driver {
                     .await
                     .expect("a panic ends the process, and nothing cancels a write"),
             };
-            driver.update_recovery(|recovery| recovery.on_done(done, &driver.relay(), Now::read()));
+            driver.update_recovery(|recovery| recovery.on_done(done, Now::read()));
         });
     }
 

@@ -155,7 +155,7 @@ impl Recovery {
         self.schedules().filter_map(WriteSchedule::due).chain(passes).min()
     }
 
-    pub fn on_done(&mut self, done: TaskDone, relay: &Relay, now: Now) {
+    pub fn on_done(&mut self, done: TaskDone, now: Now) {
         match (done, &mut self.spool, &mut self.quarantine, &self.cache) {
             (TaskDone::History(write, result), ..) => self.history.on_written(write, result, now.mono),
             (TaskDone::Bookmark(write, result), spool, ..) => {
@@ -169,7 +169,7 @@ impl Recovery {
                 quarantine.on_written(&returns, results, now.mono)
             }
             (TaskDone::Survey(reply), .., Ok(cache)) => {
-                self.survey.on_reply(reply, cache, relay, &mut self.catch_up, now)
+                self.survey.on_reply(reply, cache, &mut self.catch_up, now)
             }
             (TaskDone::Pass(upper, reply), ..) => self.passes[upper].on_reply(reply, &mut self.catch_up, now),
             _ => unreachable!("only a part that is there gives out tasks"),

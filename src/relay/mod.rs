@@ -23,6 +23,7 @@ mod counts;
 mod down;
 mod ids;
 mod jobs;
+mod limits;
 mod loops;
 mod outbox;
 mod reports;
@@ -43,8 +44,8 @@ use down::{DownContext, Downstream};
 pub use ids::{MAX_UPPERS, PerUpper, ReturnId, UpperId};
 pub use jobs::{HistoryChange, REMEMBERED_JOBS};
 use jobs::{JobFate, JobTable};
+pub use limits::RelayLimits;
 use loops::RingGuard;
-pub use outbox::OutboxLimits;
 use outbox::{BEHIND_RETURNS, Outbox};
 use reports::HeartbeatTimer;
 use site::Site;
@@ -83,7 +84,7 @@ pub struct Relay {
 
 impl Relay {
     /// `seed` must be secret. There are at most [`MAX_UPPERS`] upper masters.
-    pub fn new(settings: &Settings, limits: OutboxLimits, seed: u64, now: Now) -> Self {
+    pub fn new(settings: &Settings, limits: RelayLimits, seed: u64, now: Now) -> Self {
         let settings = Rc::new(settings.clone());
         Self {
             jobs: JobTable::new(&settings),
@@ -92,7 +93,7 @@ impl Relay {
             rings: RingGuard::new(&settings.id, seed),
             callers: Callers::new(&settings),
             heartbeat: HeartbeatTimer::new(settings.relay.heartbeat_interval, now.mono),
-            up: Upstream::new(settings.clone()),
+            up: Upstream::new(settings.clone(), limits.waiting_room_bytes),
             down: Downstream::new(settings.clone()),
             settings,
             started: now.mono,
@@ -245,11 +246,6 @@ impl Relay {
     }
 
     // Questions, which change nothing.
-
-    /// Whether this relay passed the job down, in this run or an earlier one.
-    pub fn has_published(&self, jid: &str) -> bool {
-        self.jobs.history.origin(jid).is_some()
-    }
 
     /// Whether more can be fed in for this upper master without crowding out what comes from the bus.
     pub fn has_room(&self, upper: UpperId) -> bool {

@@ -12,6 +12,9 @@ pub const AUTHORIZATION_ERROR: &str = "AuthorizationError";
 /// is how a route outlives the relay.
 pub const ORIGIN_KEY: &str = "_relay_origin";
 
+/// The key beside it that names the relay. A later run tells its own jobs by it from those of another daemon.
+pub const RELAY_KEY: &str = "_relay_id";
+
 /// A job for the lower master.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Publish {

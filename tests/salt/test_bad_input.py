@@ -5,6 +5,8 @@ import pytest
 from harness import V3006, V3007, V3008, event_body, made_up_return, new_jid, pack
 from harness.sharing import on_pairs
 
+pytestmark = pytest.mark.quick
+
 UNREADABLE = {
     "truncated": lambda tag: tag + b"\n\n" + pack({"return": "cut short"})[:-3],
     "not a map": lambda tag: tag + b"\n\n" + pack(["return"]),

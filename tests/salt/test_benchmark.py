@@ -21,7 +21,7 @@ def test_the_benchmark_measures_each_row_and_draws_it(lab):
     assert result.returncode == 0, result.stderr
 
     parts = json.loads((out / "performance.json").read_text())["parts"]
-    assert {name: len(rows) for name, rows in parts.items()} == {"stock": 11, "ceiling": 6}
+    assert {name: len(rows) for name, rows in parts.items()} == {"stock": 11, "ceiling": 5}
     drawn = set(ElementTree.parse(out / "performance.svg").getroot().itertext())
     for row in parts["stock"] + parts["ceiling"]:
         assert row["what"] in result.stdout and row["what"] in drawn

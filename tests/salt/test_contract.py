@@ -14,6 +14,8 @@ from harness.vectors import JOBS, STATES
 UPGRADE = """
 import salt.minion
 
+pytestmark = pytest.mark.quick
+
 def run(*args):
     old = salt.minion.Minion._prepare_return_pub
 

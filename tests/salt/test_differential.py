@@ -5,7 +5,7 @@ import pytest
 
 from harness.sharing import on_pairs
 
-pytestmark = on_pairs()
+pytestmark = [on_pairs(), pytest.mark.quick]
 
 SAMPLES = """
 import datetime

@@ -7,6 +7,8 @@ import pytest
 from harness import Relay
 from harness.sharing import on_pairs
 
+pytestmark = pytest.mark.quick
+
 
 def examine(relay):
     """The exit code, and the checks that did not pass."""

@@ -1,9 +1,12 @@
 """Jobs on their way down."""
 
 import msgpack
+import pytest
 
 from harness import V3008, Minion, login, new_jid
 from harness.sharing import on_pairs
+
+pytestmark = pytest.mark.quick
 
 OPTIONS = {
     "metadata": {"ticket": "OPS-17", 5: [None]},

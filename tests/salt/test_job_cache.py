@@ -1,9 +1,11 @@
 """What the upper master's job cache holds of jobs that ran behind the relay."""
 
+import pytest
+
 from harness import login, made_up_return, new_jid
 from harness.sharing import on_pairs
 
-pytestmark = on_pairs()
+pytestmark = [on_pairs(), pytest.mark.quick]
 
 FAILED = {"return": "", "retcode": 4, "success": False}
 

@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from harness import V3006, V3007, V3008, login, made_up_return, new_jid
 from harness.sharing import on_pairs
+
+pytestmark = pytest.mark.quick
 
 ALIKE = on_pairs((V3006, V3006), (V3007, V3007), (V3008, V3008))
 SUMMARY = {"fun", "user", "jid", "success", "_relay", "_stamp"}

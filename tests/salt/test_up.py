@@ -10,6 +10,8 @@ import pytest
 from harness import key_pair, made_up_return, new_jid, pack
 from harness.sharing import on_pairs
 
+pytestmark = pytest.mark.quick
+
 STRANGE = {
     "user": "kim",
     "out": "txt",

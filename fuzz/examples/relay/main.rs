@@ -10,7 +10,7 @@ use std::time::Duration;
 use input::{Input, Map, Step, jid, minion};
 use syndic_relay::config::{OnViolation, Settings, UpperMaster};
 use syndic_relay::lower::job_cache::StoredJob;
-use syndic_relay::relay::{Action, Lookup, LookupAnswer, OutboxLimits, Relay, Source, UpperId};
+use syndic_relay::relay::{Action, Lookup, LookupAnswer, RelayLimits, Relay, Source, UpperId};
 use syndic_relay::salt::event::Event;
 use syndic_relay::salt::msgpack::{MapBuilder, Value, map_header};
 use syndic_relay::salt::publish::{Publish, Published};
@@ -19,7 +19,7 @@ use syndic_relay::salt::time::Now;
 use syndic_relay::status::{LinkState, RecoveryStatus};
 
 const REQUEST_BYTES: usize = 32 << 10;
-const LIMITS: OutboxLimits = OutboxLimits { request_bytes: REQUEST_BYTES, recovery_bytes_per_item: 48 };
+const LIMITS: RelayLimits = RelayLimits::new(REQUEST_BYTES, 48);
 
 libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
     let mut world = World::new(&input);

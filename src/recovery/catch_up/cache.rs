@@ -4,13 +4,12 @@ use std::io;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use super::other_daemon::{Traces, published_by_others};
+use super::other_daemon::{OtherPublishers, Traces};
 use super::rebuild::Rebuilder;
 use super::scan::{Scan, StoredReturn};
 use super::span::Span;
 use crate::config::Settings;
 use crate::lower::job_cache::{CacheUnusable, JobCache};
-use crate::salt::ids::Jid;
 
 /// How many entries of a listing are read at a time.
 const PAGE_ENTRIES: usize = 256;
@@ -34,8 +33,8 @@ pub trait ReturnCache: Send + Sync {
     /// What `salt-syndic` left outside the job cache in this time.
     fn traces(&self, absence: Span) -> Traces;
 
-    /// For each job of this time, its jid and when it was published, if a syndic or a relay published it.
-    fn jobs_from_above(&self, absence: Span) -> io::Result<Listing<Option<(Jid, u64)>>>;
+    /// For each job of this time, when it was published if another daemon did that in this relay's place.
+    fn jobs_of_others(&self, absence: Span) -> io::Result<Listing<Option<u64>>>;
 }
 
 /// The `local_cache` of a real master.
@@ -43,7 +42,7 @@ pub struct LocalCache {
     cache: JobCache,
     syndic_cachedir: PathBuf,
     syndic_log: PathBuf,
-    uppers: Vec<String>,
+    others: OtherPublishers,
 }
 
 /// The next entries of a listing, and the listing if it may have more.
@@ -58,7 +57,7 @@ impl LocalCache {
             cache: JobCache::open_for_returns(&settings.lower)?,
             syndic_cachedir: settings.syndic_cachedir(),
             syndic_log: settings.process.log_file.clone(),
-            uppers: settings.uppers.iter().map(|upper| upper.name.clone()).collect(),
+            others: OtherPublishers::new(settings),
         })
     }
 }
@@ -77,8 +76,8 @@ impl ReturnCache for LocalCache {
         Traces::read(&self.syndic_cachedir, &self.syndic_log, absence)
     }
 
-    fn jobs_from_above(&self, absence: Span) -> io::Result<Listing<Option<(Jid, u64)>>> {
-        Ok(Box::new(published_by_others(&self.cache, self.uppers.clone(), absence)?))
+    fn jobs_of_others(&self, absence: Span) -> io::Result<Listing<Option<u64>>> {
+        Ok(Box::new(self.others.jobs(&self.cache, absence)?))
     }
 }
 

@@ -27,7 +27,7 @@ mod times;
 
 pub use cache::{CacheRead, Listing, LocalCache, Rebuild, ReturnCache};
 pub use frame::BookmarkFrame;
-pub use other_daemon::Traces;
+pub use other_daemon::{OtherPublishers, Traces};
 pub use owed::{BYTES_PER_RETURN, CatchUp};
 pub use rebuild::{Rebuilder, ReturnTemplate};
 pub use runner::{PassReply, PassRunner};

@@ -13,10 +13,10 @@ use jiff::tz::TimeZone;
 
 use super::span::{Span, millis, system_time};
 use super::times::SECOND;
+use crate::config::Settings;
 use crate::lower::job_cache::{JobCache, JobFolder, is_own_publication};
-use crate::salt::ids::Jid;
 use crate::salt::msgpack::Value;
-use crate::salt::publish::ORIGIN_KEY;
+use crate::salt::publish::{ORIGIN_KEY, RELAY_KEY};
 
 /// A switch from one daemon to the other takes no longer. If the first trace is later, an earlier one is lost.
 const LONGEST_SWITCH: u64 = 600 * SECOND;
@@ -76,29 +76,54 @@ impl Traces {
     }
 }
 
-/// Each job that a syndic, or a relay under one of `uppers`, published in this time, and when. It blocks.
-pub fn published_by_others(
-    cache: &JobCache,
+/// Tells the jobs that another daemon published in this relay's place from all others.
+#[derive(Clone)]
+pub struct OtherPublishers {
+    relay_id: String,
     uppers: Vec<String>,
-    absence: Span,
-) -> io::Result<impl Iterator<Item = Option<(Jid, u64)>> + use<>> {
-    let published = move |job: JobFolder| {
-        let at = millis(job.loaded_at().ok()??);
-        let load = absence.contains(at).then(|| job.load().ok())???;
-        let load = Value::parse(&load).ok().filter(|load| is_own_publication(*load))?;
-        let kwargs = load.get("kwargs")?;
-        let is_from_above = match kwargs.get(ORIGIN_KEY) {
-            Some(origin) => uppers.iter().any(|name| origin.as_str() == Some(name)),
+}
+
+impl OtherPublishers {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            relay_id: settings.id.clone(),
+            uppers: settings.uppers.iter().map(|upper| upper.name.clone()).collect(),
+        }
+    }
+
+    /// Whether this is the stored load of a job from a syndic, or from another relay under one of our upper masters.
+    ///
+    /// The history is not asked. It can lose its last jobs, and to take those for another's would lose returns.
+    pub fn have_published(&self, load: &[u8]) -> bool {
+        let load = Value::parse(load).ok().filter(|load| is_own_publication(*load));
+        let Some(kwargs) = load.and_then(|load| load.get("kwargs")) else { return false };
+        let text = |key| kwargs.get(key)?.as_str();
+        match text(ORIGIN_KEY) {
+            Some(origin) => {
+                text(RELAY_KEY) != Some(&self.relay_id) && self.uppers.iter().any(|name| name == origin)
+            }
             // A local caller can put `user` there too, but never alone.
             None => {
                 let is_syndics =
                     |key: Value| matches!(key.as_str(), Some("user" | "master_id" | "auth_list"));
                 kwargs.get("user").is_some() && kwargs.entries().all(|(key, _)| is_syndics(key))
             }
+        }
+    }
+
+    /// For each job of this time, when it was published if it is one of theirs. It blocks.
+    pub fn jobs(
+        &self,
+        cache: &JobCache,
+        absence: Span,
+    ) -> io::Result<impl Iterator<Item = Option<u64>> + use<>> {
+        let others = self.clone();
+        let published = move |job: JobFolder| {
+            let at = millis(job.loaded_at().ok()??);
+            (absence.contains(at) && others.have_published(&job.load().ok()??)).then_some(at)
         };
-        is_from_above.then_some((job.jid, at))
-    };
-    Ok(cache.jobs_since(system_time(absence.from))?.map(move |job| published(job.ok()?)))
+        Ok(cache.jobs_since(system_time(absence.from))?.map(move |job| published(job.ok()?)))
+    }
 }
 
 /// The time of the last line with which `salt-syndic` said that it was stopping, in Salt's default layout.

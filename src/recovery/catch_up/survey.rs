@@ -10,8 +10,6 @@ use super::owed::CatchUp;
 use super::scan::StoredReturn;
 use super::span::{Span, millis, system_time};
 use crate::log_limit::OncePerMinute;
-use crate::relay::Relay;
-use crate::salt::ids::Jid;
 use crate::salt::time::Now;
 
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
@@ -31,7 +29,7 @@ pub struct AbsenceSurvey {
 
 /// What one read of the survey gave.
 pub enum SurveyReply {
-    Jobs { absence: Span, traces: Traces, page: Page<Option<(Jid, u64)>> },
+    Jobs { absence: Span, traces: Traces, page: Page<Option<u64>> },
     Returns { carried: Span, page: Page<io::Result<StoredReturn>> },
 }
 
@@ -51,7 +49,7 @@ impl AbsenceSurvey {
             None => Some(list_returns(cache, Span { from: 0, until: absence.until })),
             Some(from) => Some(Box::new(move || {
                 let absence = Span { from, until: absence.until };
-                Ok(jobs_page(absence, cache.traces(absence), cache.jobs_from_above(absence)?))
+                Ok(jobs_page(absence, cache.traces(absence), cache.jobs_of_others(absence)?))
             })),
         })
     }
@@ -60,16 +58,13 @@ impl AbsenceSurvey {
         &mut self,
         reply: io::Result<SurveyReply>,
         cache: &Arc<dyn ReturnCache>,
-        relay: &Relay,
         catch_up: &mut CatchUp,
         now: Now,
     ) {
         self.is_reading = false;
         match reply {
             Ok(SurveyReply::Jobs { absence, mut traces, page }) => {
-                let others =
-                    page.entries.into_iter().flatten().filter(|(jid, _)| !relay.has_published(jid.as_str()));
-                others.for_each(|(_, at)| traces.note_job(at));
+                page.entries.into_iter().flatten().for_each(|at| traces.note_job(at));
                 if let Some(rest) = page.rest {
                     self.next = Some(Box::new(move || Ok(jobs_page(absence, traces, rest))));
                 } else if let Some(other) = traces.carried(absence) {
@@ -110,7 +105,7 @@ impl AbsenceSurvey {
     }
 }
 
-fn jobs_page(absence: Span, traces: Traces, jobs: Listing<Option<(Jid, u64)>>) -> SurveyReply {
+fn jobs_page(absence: Span, traces: Traces, jobs: Listing<Option<u64>>) -> SurveyReply {
     SurveyReply::Jobs { absence, traces, page: Page::read(jobs) }
 }
 

@@ -3,7 +3,7 @@
 use crate::config::Settings;
 use crate::relay::jobs::Publication;
 use crate::salt::msgpack::{MapBuilder, Raw, Value};
-use crate::salt::publish::{ORIGIN_KEY, Publish};
+use crate::salt::publish::{ORIGIN_KEY, Publish, RELAY_KEY};
 
 /// Keys that a publication has at its top level and that a master takes among the `kwargs`.
 const OPTIONS: [&str; 7] = ["metadata", "delimiter", "ret_config", "start_event", "master_id", "id", "user"];
@@ -23,7 +23,7 @@ pub fn for_lower_master(
     // An empty list would also lift the limits that the lower master itself puts on this user.
     let auth_list = get("auth_list").filter(|rules| rules.is_truthy());
     let mut kwargs = MapBuilder::new();
-    kwargs.put(ORIGIN_KEY, origin).put_some("auth_list", auth_list);
+    kwargs.put(ORIGIN_KEY, origin).put(RELAY_KEY, &settings.id).put_some("auth_list", auth_list);
     for key in OPTIONS {
         kwargs.put_some(key, get(key));
     }

@@ -7,6 +7,7 @@ use crate::queue::{Item, ItemFlags, ItemKind, Queue, QueuedItem, Track};
 use crate::relay::action::{Actions, RecoveryUpdate, ReturnStep};
 use crate::relay::counts::{ReasonCounts, reasons};
 use crate::relay::ids::{ReturnId, UpperId};
+use crate::relay::limits::RelayLimits;
 use crate::status::{DELAY_BUCKETS, Delay, Flow};
 
 /// Room for the envelope of a request, or for an item's own overhead in the queue.
@@ -25,15 +26,6 @@ reasons! {
         /// A heartbeat whose request failed. The next one takes its place.
         Stale = "stale",
     }
-}
-
-/// The limits of the outbox that come from other parts than the settings.
-#[derive(Debug, Clone, Copy)]
-pub struct OutboxLimits {
-    /// The most that the upper transport takes in one request.
-    pub request_bytes: usize,
-    /// The memory that recovery spends on each queued item, which counts towards `queue_max_bytes`.
-    pub recovery_bytes_per_item: usize,
 }
 
 /// A [`Queue`] that counts, logs and tells recovery of each item that it takes in or lets go. Items enter and
@@ -62,7 +54,7 @@ struct FlowCounts {
 }
 
 impl CountedQueue {
-    pub fn new(settings: &Settings, upper: UpperId, limits: OutboxLimits, return_lanes: usize) -> Self {
+    pub fn new(settings: &Settings, upper: UpperId, limits: RelayLimits, return_lanes: usize) -> Self {
         let max_bytes = settings.relay.queue_max_bytes;
         Self {
             lanes: Queue::new(max_bytes, limits.recovery_bytes_per_item, return_lanes),

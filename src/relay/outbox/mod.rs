@@ -18,7 +18,6 @@ mod uplink;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-pub use counted_queue::OutboxLimits;
 pub use records::gate;
 use router::Router;
 use uplink::Uplink;
@@ -27,6 +26,7 @@ use super::action::{Action, Actions};
 use super::annotation;
 use super::ids::{PerUpper, UpperId, UpperSet};
 use super::jobs::{Job, JobTable};
+use super::limits::RelayLimits;
 use crate::config::Settings;
 use crate::queue::{Item, ItemFlags, ItemHeader, ItemKind, Queue, Track};
 use crate::salt::ids::Jid;
@@ -49,7 +49,7 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(settings: &Settings, limits: OutboxLimits, seed: u64, now: Instant) -> Self {
+    pub fn new(settings: &Settings, limits: RelayLimits, seed: u64, now: Instant) -> Self {
         let link = |index| Uplink::new(settings, UpperId::new(index), limits, now);
         Self {
             links: (0..settings.uppers.len()).map(link).collect(),

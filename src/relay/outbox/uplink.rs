@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::counted_queue::{CountedQueue, OutboxLimits};
+use super::counted_queue::CountedQueue;
 use super::heartbeats::LatestHeartbeats;
 use super::records::{gate, record_for, standing_in_for_record};
 use super::sender::{BatchEnd, Sender};
@@ -11,6 +11,7 @@ use crate::queue::{Item, ItemFlags, ItemKind, QueuedItem, Track};
 use crate::relay::action::{Action, Actions};
 use crate::relay::ids::UpperId;
 use crate::relay::jobs::{Job, JobOrigin, JobTable, RecordSearch};
+use crate::relay::limits::RelayLimits;
 use crate::salt::ids::Jid;
 use crate::salt::msgpack::MapBuilder;
 use crate::salt::request::{DEMANDS_SIGNATURES, Outcome};
@@ -32,7 +33,7 @@ pub struct Uplink {
 }
 
 impl Uplink {
-    pub fn new(settings: &Settings, upper: UpperId, limits: OutboxLimits, now: Instant) -> Self {
+    pub fn new(settings: &Settings, upper: UpperId, limits: RelayLimits, now: Instant) -> Self {
         // More lanes than requests, so that one slow request holds up few of the minions.
         let return_lanes = settings.relay.requests_in_flight.min(64) * 3;
         Self {

@@ -14,7 +14,7 @@ fn a_job_keeps_its_options_and_its_user() {
         JID,
         merged(options.clone(), json!({"ret": "redis", "auth_list": [], "token": "t", "serial": 4})),
     );
-    let kwargs = merged(options, json!({"_relay_origin": "top0", "user": "ann"}));
+    let kwargs = merged(options, json!({"_relay_origin": "top0", "_relay_id": "relay", "user": "ann"}));
     let expected = json!({"jid": JID, "user": "ann", "tgt": "*", "tgt_type": "glob", "fun": "test.ping", "arg": [], "to": 4, "ret": "redis", "kwargs": kwargs});
     assert_eq!(rig.published(), [expected]);
 }

@@ -8,7 +8,7 @@ use crate::salt::msgpack::testing::to_json;
 use crate::salt::msgpack::{Fields, Value, map_header};
 use crate::salt::request::{Outcome, Request};
 
-/// The master raises when it comes to a return or an event with this key.
+/// The master raises when it comes to a return or an event with this key, or to a result with it.
 pub const POISON: &str = "poison";
 
 #[derive(Default)]
@@ -66,7 +66,8 @@ impl Master {
         let items: Vec<_> = entry.get("return").unwrap().entries().collect();
         let is_last = |at: usize| items[at + 1..].iter().all(|(other, _)| *other != items[at].0);
         for (minion, item) in (0..items.len()).filter(|&at| is_last(at)).map(|at| items[at]) {
-            if item.get(POISON).is_some() || item.get("sig").is_some() {
+            let is_poison = |map: Value| map.get(POISON).is_some();
+            if is_poison(item) || item.get("return").is_some_and(is_poison) || item.get("sig").is_some() {
                 return None;
             }
             let tag = format!("salt/job/{jid}/ret/{}", item.get("id").unwrap_or(minion).as_str().unwrap());

@@ -19,7 +19,7 @@ use master::Master;
 use serde_json::{Value as Json, json};
 
 use super::{
-    Action, Lookup, LookupAnswer, OutboxLimits, RecoveryUpdate, Relay, ReturnStep, Source, TICK, UpperId,
+    Action, Lookup, LookupAnswer, RecoveryUpdate, Relay, RelayLimits, ReturnStep, Source, TICK, UpperId,
 };
 use crate::config::{Settings, UpperMaster};
 use crate::lower::job_cache::StoredJob;
@@ -33,7 +33,7 @@ use crate::status::{LinkState, RecoveryStatus, Status};
 
 const JID: &str = "20260101010203000004";
 const REQUEST_BYTES: usize = 4 << 20;
-const LIMITS: OutboxLimits = OutboxLimits { request_bytes: REQUEST_BYTES, recovery_bytes_per_item: 48 };
+const LIMITS: RelayLimits = RelayLimits::new(REQUEST_BYTES, 48);
 
 /// A relay whose links are up, with the upper masters `top0`, `top1` and so on.
 struct Rig {

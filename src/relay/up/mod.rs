@@ -54,9 +54,9 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub fn new(settings: Rc<Settings>) -> Self {
+    pub fn new(settings: Rc<Settings>, waiting_room_bytes: usize) -> Self {
         Self {
-            resolver: Resolver::new(settings.clone()),
+            resolver: Resolver::new(settings.clone(), waiting_room_bytes),
             returns: ReturnForwarder::new(settings.clone()),
             violations: Violations::default(),
             left_out: LeftOut::default(),

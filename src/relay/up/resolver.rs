@@ -44,8 +44,8 @@ pub enum Resolution {
 }
 
 impl Resolver {
-    pub fn new(settings: Rc<Settings>) -> Self {
-        Self { room: WaitingRoom::default(), health: CacheHealth::default(), settings }
+    pub fn new(settings: Rc<Settings>, waiting_room_bytes: usize) -> Self {
+        Self { room: WaitingRoom::new(waiting_room_bytes), health: CacheHealth::default(), settings }
     }
 
     pub fn awaits_record(&self, jid: &Jid) -> bool {

@@ -12,9 +12,6 @@ use crate::relay::action::{Action, Lookup, RecoveryUpdate, ReturnStep};
 use crate::relay::outbox::Outbox;
 use crate::salt::msgpack::Fields;
 
-/// The memory that waiting events have to themselves. Past it they borrow up to half of what the queues have free.
-const OWN_BYTES: usize = 8 << 20;
-
 /// What a waiting event costs besides its map, the task that reads for it included.
 const OVERHEAD: usize = 1024;
 
@@ -22,8 +19,9 @@ const OVERHEAD: usize = 1024;
 ///
 /// Recovery is told of each return from when it is parked until it is taken out again, so that it neither
 /// rebuilds that return nor forgets it in a crash.
-#[derive(Default)]
 pub struct WaitingRoom {
+    /// The memory that its events have to themselves. Past it they borrow up to half of what the queues have free.
+    own_bytes: usize,
     open: HashMap<Lookup, OpenLookup>,
     released: VecDeque<ParkedEvent>,
     bytes: usize,
@@ -37,6 +35,10 @@ struct OpenLookup {
 }
 
 impl WaitingRoom {
+    pub fn new(own_bytes: usize) -> Self {
+        Self { own_bytes, open: HashMap::default(), released: VecDeque::new(), bytes: 0, events: 0 }
+    }
+
     pub fn count(&self) -> usize {
         self.events
     }
@@ -46,13 +48,13 @@ impl WaitingRoom {
     }
 
     pub fn is_half_full(&self) -> bool {
-        self.bytes > OWN_BYTES / 2
+        self.bytes > self.own_bytes / 2
     }
 
     /// One event of any size always has room.
     pub fn has_room(&self, event: JobEvent, outbox: &Outbox) -> bool {
         let free = outbox.queues().map(|queue| queue.max_bytes().saturating_sub(queue.bytes())).min();
-        self.events == 0 || self.bytes + cost(event.fields()) <= OWN_BYTES + free.unwrap_or(0) / 2
+        self.events == 0 || self.bytes + cost(event.fields()) <= self.own_bytes + free.unwrap_or(0) / 2
     }
 
     /// Whether a lookup is open. `lookup` is not called while none is, which spares most returns an allocation.
@@ -78,7 +80,7 @@ impl WaitingRoom {
         open.parked.push(park(event, outbox));
         self.bytes += cost(event.fields());
         self.events += 1;
-        outbox.lend(self.bytes.saturating_sub(OWN_BYTES));
+        outbox.lend(self.bytes.saturating_sub(self.own_bytes));
     }
 
     /// Closes a lookup, and gives its events for [`Self::release`].
@@ -86,7 +88,7 @@ impl WaitingRoom {
         let parked = self.open.remove(lookup).map(|open| open.parked).unwrap_or_default();
         self.bytes -= parked.iter().map(|event| cost(&event.fields.fields())).sum::<usize>();
         self.events -= parked.len();
-        outbox.lend(self.bytes.saturating_sub(OWN_BYTES));
+        outbox.lend(self.bytes.saturating_sub(self.own_bytes));
         parked
     }
 

@@ -7,7 +7,7 @@ mod restarts;
 use std::time::{Duration, SystemTime};
 
 use super::frame::Absence;
-use super::other_daemon::{OtherDaemon, published_by_others};
+use super::other_daemon::OtherDaemon;
 use super::search::PassEnd;
 use super::span::system_time;
 use super::times::SECOND;

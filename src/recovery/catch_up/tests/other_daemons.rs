@@ -59,21 +59,25 @@ fn the_exit_line_of_salt_syndic_is_found_in_the_log_and_no_other_is_taken_for_it
 }
 
 #[test]
-fn only_jobs_from_a_syndic_or_from_our_own_upper_masters_are_traces() {
+fn only_jobs_from_a_syndic_or_from_another_relay_of_our_upper_masters_are_traces() {
     let test = TestCache::new();
     let cases = [
         ("stock", json!({"user": "ann"})),
         ("relay", json!({"user": "ann", "_relay_origin": "a"})),
+        ("another id", json!({"user": "ann", "_relay_origin": "a", "_relay_id": "other"})),
+        ("own", json!({"user": "ann", "_relay_origin": "a", "_relay_id": "relay"})),
         ("elsewhere", json!({"user": "ann", "_relay_origin": "z"})),
         ("api", json!({"user": "ann", "token": "t"})),
         ("local", json!({})),
     ];
-    cases
-        .iter()
-        .for_each(|(jid, kwargs)| drop(test.publish(jid, &json!({"cmd": "publish", "kwargs": kwargs}))));
-    let found =
-        published_by_others(&test.cache, vec!["a".into()], Span { from: 0, until: u64::MAX }).unwrap();
-    let mut jids: Vec<_> = found.flatten().map(|(jid, _)| jid.to_string()).collect();
-    jids.sort();
-    assert_eq!(jids, ["relay", "stock"]);
+    let mut settings = crate::config::Settings::for_tests("/nonexistent");
+    settings.uppers[0].name = "a".into();
+    let others = OtherPublishers::new(&settings);
+    let found = || others.jobs(&test.cache, Span { from: 0, until: u64::MAX }).unwrap().flatten().count();
+    let traces = cases.iter().filter(|(jid, kwargs)| {
+        let before = found();
+        test.publish(&jid.replace(' ', "-"), &json!({"cmd": "publish", "kwargs": kwargs}));
+        found() > before
+    });
+    assert_eq!(traces.map(|(jid, _)| *jid).collect::<Vec<_>>(), ["stock", "relay", "another id"]);
 }
