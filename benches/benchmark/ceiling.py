@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Config, Lab, Master, Relay, event_body, new_jid, relay_binary
+from harness import Lab, Master, Relay, event_body, new_jid, relay_binary
 
 from .figures import Comparison, Samples
 from .plan import Plan
@@ -98,7 +98,7 @@ class Rig:
         ]
         self._stand_in = lab.processes.spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._answer()
-        self._relay = Relay(lower, upper, settings=settings, master={"sock_dir": self._folder})
+        self._relay = Relay(lower, upper, master={"sock_dir": self._folder})
         self._relay.wait_for(
             lambda: self._relay.status()["lower"]["connected"], "the stand-in's bus"
         )

@@ -142,6 +142,7 @@ impl Recovery {
                 None => break,
             }
         }
+        self.catch_up.watch_clock(now.into());
         if let Some(publish) = self.history.release_publish(now.mono) {
             return Some(Work::Action(Action::Publish(publish)));
         }

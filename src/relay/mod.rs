@@ -118,7 +118,7 @@ impl Relay {
         down.expire(&mut cx);
         self.callers.tick(&self.jobs, &mut self.outbox, now);
         for jid in self.outbox.fail_over(&mut self.jobs, now) {
-            self.up.resolver.ask_for_route(jid, &mut self.outbox, now);
+            self.up.resolver.ask_for_record(jid, true, &mut self.outbox, now);
         }
         if self.heartbeat.is_due(&self.outbox, now.mono) {
             self.heartbeat.send(&self.summary(recovery, now), &mut self.outbox, now);
@@ -327,7 +327,9 @@ impl Relay {
 
     fn admit_jobs(&mut self, now: Now) {
         let (down, up, mut cx) = self.way_down(now);
-        down.admit_arrived(|jid| up.resolver.awaits_record(jid), &mut cx);
+        if let Some(jid) = down.admit_arrived(|jid| up.resolver.awaits_record(jid), &mut cx) {
+            self.up.resolver.ask_for_record(jid, false, &mut self.outbox, now);
+        }
     }
 
     fn way_up(&mut self, now: Now) -> (&mut Upstream, UpContext<'_>) {

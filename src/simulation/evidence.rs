@@ -15,6 +15,11 @@ pub struct Evidence {
     pub has_missed: bool,
     pub has_failed_over: bool,
     pub has_dropped_events: bool,
+    /// The sum of the lengths of the clock's steps.
+    pub clock_steps: Duration,
+    /// The last run of the relay whose probe the first master has fired, and the last that has read it again.
+    pub probed_by: Option<u32>,
+    pub ring_proved_to: Option<u32>,
     pub hardships: BTreeSet<&'static str>,
 }
 
@@ -54,8 +59,10 @@ pub struct FiredFacts {
 pub struct CopyFacts {
     pub arrivals: u32,
     pub allowed_repeats: u32,
-    /// When the relay last had an acknowledgement for it.
-    pub acknowledged_at: Option<Duration>,
+    /// When the relay had each acknowledgement for it.
+    pub acknowledged_at: Vec<Duration>,
+    /// A master whose job cache is full fires a return, acknowledges it and does not store it.
+    pub has_met_full_cache: bool,
     /// For a plain event: whether it was in memory only when a process ended.
     pub may_be_lost: bool,
 }

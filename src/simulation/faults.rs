@@ -10,6 +10,9 @@ use crate::recovery::state::JOBS_FILE;
 /// Long enough after the storm for all to have failed over, restarts and their catch-up included.
 const DEAD_MASTER_STAYS: Duration = Duration::from_secs(200);
 
+/// The list of finished returns reaches back an hour, less the time that a schedule takes.
+pub const COSTLESS_STEPS: Duration = Duration::from_secs(3400);
+
 impl World {
     pub fn plan_faults(&mut self) {
         for fault in self.scenario.faults.clone() {
@@ -110,11 +113,16 @@ impl World {
         self.in_this_run(Duration::from_secs(1), move |world| world.end_process(ending));
     }
 
-    /// By seconds or minutes, either way. All the steps of a schedule stay within the hour that costs nothing.
+    /// By seconds, minutes or hours, either way. A relay that is down sees only the sum of the steps, so one of more
+    /// than an hour comes alone.
     fn step_clock(&mut self) {
         self.meet("a clock step");
-        let longest = [5000, 200_000][self.random.usize(..2)];
-        let step = self.millis(0..longest);
+        let longest = [5000, 200_000, 1_000_000, 20_000_000][self.random.usize(..4)];
+        let (step, earlier) = (self.millis(0..longest), self.evidence.clock_steps);
+        if !earlier.is_zero() && earlier + step > COSTLESS_STEPS {
+            return;
+        }
+        self.evidence.clock_steps += step;
         let is_back = !self.one_in(3);
         self.narrate(format_args!("the clock steps by {step:?}, back: {is_back}"));
         self.now.wall = if is_back { self.now.wall - step } else { self.now.wall + step };

@@ -218,7 +218,12 @@ impl World {
     fn note_read(&mut self, tag: &str, data: &[u8]) {
         if let Some(n) = number(tag, data) {
             self.narrate(format_args!("{n} is read"));
+            if self.evidence.fired[n].read_at.is_some() && self.evidence.fired[n].source.is_some() {
+                self.meet("a return that came round");
+            }
             self.evidence.fired[n].read_at.get_or_insert(self.elapsed);
+        } else if tag == "syndic/relay/probe" && self.evidence.probed_by == Some(self.run) {
+            self.evidence.ring_proved_to = Some(self.run);
         } else if tag.starts_with("salt/job/") && tag.ends_with("/new") {
             let job = Fields::scan(data).unwrap().text("jid").unwrap()[4..].parse::<usize>().unwrap();
             self.evidence.jobs[job].announced_to = Some(self.run);

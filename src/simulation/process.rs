@@ -142,8 +142,9 @@ impl World {
         let is_since = |time: Option<Duration>, since: Option<Duration>| since.is_some() && time >= since;
         for fired in &mut self.evidence.fired {
             for copy in &mut fired.copies {
-                copy.allowed_repeats +=
-                    u32::from(is_since(copy.acknowledged_at, if has_spool { unsynced } else { unwritten }));
+                let unnoted =
+                    |time: &&Duration| is_since(Some(**time), if has_spool { unsynced } else { unwritten });
+                copy.allowed_repeats += copy.acknowledged_at.iter().filter(unnoted).count() as u32;
                 copy.may_be_lost |=
                     fired.read_at.is_some() && (!has_spool || is_since(fired.read_at, unwritten));
             }
@@ -285,7 +286,6 @@ impl World {
             ("a full waiting room", status.lower.skipped["waiting_room_full"] > 0),
             ("a rebuilt return", flows().any(|flow| flow.rebuilt > 0)),
             ("a restored trimmed return", status.restored > 0),
-            ("a return that came round", status.lower.filtered["looped"] > 0),
             ("a job that came again", jobs("duplicate") > 0),
             ("an evicted job", jobs("published") > table.jobs),
             ("a failed disk write", self.state_dir.state().has_failed_a_write),

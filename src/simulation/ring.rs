@@ -15,23 +15,28 @@ pub struct Neighbour {
     relay: Relay,
     /// The lower master, as this relay's upper one.
     master: Master,
+    /// Whether it starts afresh each time, and so never learns of the ring. Then all comes round.
+    is_forgetful: bool,
 }
 
 impl Neighbour {
-    pub fn new(now: Now) -> Self {
+    pub fn new(is_forgetful: bool, now: Now) -> Self {
         let mut settings = settings(1);
         (settings.id, settings.lower.order_masters) = ("neighbour".into(), true);
         let mut relay = Relay::new(&settings, RelayLimits::new(4 << 20, 0), 1, now);
         relay.on_bus_connected(&[], now);
         relay.on_link(LOWER_MASTER, LinkState::Connected, String::new(), now);
-        Self { relay, master: Master::default() }
+        Self { relay, master: Master::default(), is_forgetful }
     }
 }
 
 impl World {
     /// Gives the neighbour what an upper master has fired since its event number `from`.
     pub fn feed_neighbour(&mut self, upper: usize, from: usize) {
-        let (0, Some(Neighbour { relay, master })) = (upper, &mut self.neighbour) else { return };
+        if self.neighbour.as_ref().is_some_and(|neighbour| neighbour.is_forgetful) {
+            self.neighbour = Some(Neighbour::new(true, self.now));
+        }
+        let (0, Some(Neighbour { relay, master, .. })) = (upper, &mut self.neighbour) else { return };
         for event in &self.uppers[0].master.bus[from..] {
             relay.on_event(&Event::body(&event.tag, &event.data), Source::Bus, self.now);
         }
@@ -54,7 +59,14 @@ impl World {
     pub fn send_job_round_the_ring(&mut self, job: usize) {
         if self.neighbour.is_some() && self.evidence.jobs[job].origin.is_none() {
             let delay = self.millis(0..200);
-            self.in_this_run(delay, move |world| world.deliver_job(0, job));
+            self.in_this_run(delay, move |world| {
+                // Once the table has forgotten it, only the job cache knows it, and that is asked in a proved ring.
+                let is_known =
+                    world.evidence.ring_proved_to == Some(world.run) && !world.scenario.has_cache_faults();
+                world.evidence.jobs[job].allowed_runs +=
+                    u32::from(world.scenario.has_small_table && !is_known);
+                world.deliver_job(0, job);
+            });
         }
     }
 }

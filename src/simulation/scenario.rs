@@ -121,6 +121,10 @@ impl Scenario {
         faults.iter().any(|fault| self.faults.contains(fault))
     }
 
+    pub fn has_cache_faults(&self) -> bool {
+        self.has(&[Fault::CacheFails, Fault::CacheSlow]) || self.lasting == Some(Lasting::DeadCache)
+    }
+
     pub fn settings(&self, random: &mut Rng) -> (Settings, RelayLimits) {
         let mut settings = settings(self.uppers);
         settings.failover = if random.bool() { Failover::Ordered } else { Failover::Random };

@@ -134,9 +134,13 @@ impl World {
     fn note_arrivals(&mut self, upper: usize, from: usize) -> Vec<usize> {
         let mut numbers = Vec::new();
         for event in &self.uppers[upper].master.bus[from..] {
+            if upper == 0 && event.tag == "syndic/relay/probe" {
+                self.evidence.probed_by = Some(self.run);
+            }
             let Some(n) = number(&event.tag, &event.data) else { continue };
             let fired = &mut self.evidence.fired[n];
             fired.copies[upper].arrivals += 1;
+            fired.copies[upper].has_met_full_cache |= self.uppers[upper].master.is_full;
             fired.has_arrived_trimmed |=
                 Value::parse(&event.data).unwrap().get("return").and_then(Value::as_str).is_some();
             numbers.push(n);
@@ -149,7 +153,7 @@ impl World {
         if outcome == Outcome::Done {
             fired
                 .iter()
-                .for_each(|&n| self.evidence.fired[n].copies[upper].acknowledged_at = Some(self.elapsed));
+                .for_each(|&n| self.evidence.fired[n].copies[upper].acknowledged_at.push(self.elapsed));
         } else {
             self.allow_repeats(upper, &fired);
         }

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::evidence::{CopyFacts, FiredFacts, JobFacts, number};
+use super::faults::COSTLESS_STEPS;
 use super::scenario::{Fault, Lasting};
 use super::world::World;
 
@@ -21,14 +22,7 @@ impl World {
     /// The first broken promise, once the relay has come to rest.
     pub fn judge(&mut self) -> Result<(), String> {
         for job in &self.evidence.jobs {
-            // A job that has come round is known only by the job table, or by the lower master's `master_id`.
-            let may_come_round = job.origin.is_none() && self.scenario.has_small_table;
-            ensure!(
-                job.runs <= job.allowed_runs + u32::from(may_come_round),
-                "job {} ran {} times",
-                job.jid,
-                job.runs
-            );
+            ensure!(job.runs <= job.allowed_runs, "job {} ran {} times", job.jid, job.runs);
         }
         for (n, fired) in self.evidence.fired.iter().enumerate() {
             match fired.source {
@@ -44,13 +38,12 @@ impl World {
         Ok(())
     }
 
-    /// It reaches the right masters, whole.
+    /// It reaches the right masters, whole, and they store it.
     fn judge_return(&self, n: usize, fired: &FiredFacts, job: &JobFacts) -> Result<(), String> {
         let Self { scenario, evidence, .. } = self;
         let reached: Vec<_> =
             (0..self.uppers.len()).filter(|&upper| fired.copies[upper].arrivals > 0).collect();
-        let has_cache_faults =
-            scenario.has(&[Fault::CacheFails, Fault::CacheSlow]) || self.lasts(Lasting::DeadCache);
+        let has_cache_faults = scenario.has_cache_faults();
         // With the history gone and the job cache unreadable, an announcement is taken for a job begun below.
         let is_route_lost = job.is_forgotten && job.announced_to > job.published.map(|(_, run)| run);
         if let Some(origin) = job.origin
@@ -62,10 +55,20 @@ impl World {
                 "{n} is top{origin}'s, but reached {reached:?}"
             );
         }
+        let key = (job.jid.to_string(), fired.source.map_or("", |(_, minion)| minion).to_owned());
+        let is_settled = |&&upper: &&usize| {
+            self.uppers[upper].master.stored.contains(&key) || fired.copies[upper].has_met_full_cache
+        };
+        let (stored, wanted) = (
+            reached.iter().filter(is_settled).count(),
+            if scenario.copies_to_all { self.uppers.len() } else { 1 },
+        );
         let cannot_be_rebuilt = fired.has_twin || self.lasts(Lasting::DeadCache);
         if !(fired.is_poison || (cannot_be_rebuilt && evidence.has_missed)) {
-            let wanted = if scenario.copies_to_all { self.uppers.len() } else { 1 };
             ensure!(reached.len() >= wanted, "the return {n} was lost: it reached {reached:?}");
+            // A job that came round and ran again is taken for one from above, and so is sent no record.
+            let has_come_round = job.origin.is_none() && job.runs > 1;
+            ensure!(stored >= wanted || has_come_round, "{n} reached {reached:?}, but was not stored");
         }
         ensure!(
             !fired.has_arrived_trimmed || has_cache_faults || scenario.has_small_waiting_room,
@@ -91,10 +94,12 @@ impl World {
         };
         // Until a relay has proved a ring, what has come round once goes up a second time.
         let rounds = if self.scenario.has_ring { total(&fired.copies).0.div_ceil(2) } else { 0 };
+        // After a larger step each search may send again what has gone up already.
+        let forgotten = if self.evidence.clock_steps > COSTLESS_STEPS { self.run + 3 } else { 0 };
         let is_copied = fired.source.is_none() || self.scenario.copies_to_all;
         for copies in fired.copies.chunks(if is_copied { 1 } else { self.uppers.len() }) {
             let (arrivals, allowed) = total(copies);
-            let allowed = 1 + allowed + fired.allowed_repeats + rounds;
+            let allowed = 1 + allowed + fired.allowed_repeats + rounds + forgotten;
             ensure!(
                 arrivals <= allowed.min(MOST_ARRIVALS),
                 "{n} arrived {arrivals} times, and {allowed} are allowed"
@@ -111,8 +116,7 @@ impl World {
             return Ok(());
         }
         let is_undisturbed = !evidence.has_missed && !evidence.has_failed_over && !scenario.has_small_table;
-        let has_cache_faults =
-            scenario.has(&[Fault::CacheFails, Fault::CacheSlow]) || self.lasts(Lasting::DeadCache);
+        let has_cache_faults = scenario.has_cache_faults();
         let (mut seen, mut latest, mut listed) = (HashSet::new(), HashMap::new(), HashSet::new());
         for event in &self.uppers[upper].master.bus {
             let Some(n) = number(&event.tag, &event.data) else {

@@ -69,7 +69,10 @@ impl World {
         let now = Now { mono, wall, uptime: Duration::from_secs(random.u64(10..100_000)) };
         Self {
             uppers: (0..scenario.uppers).map(|_| UpperMaster::default()).collect(),
-            neighbour: scenario.has_ring.then(|| Neighbour::new(now)),
+            // A list of minions has no hops. It stops only at a relay that still has its job in the table.
+            neighbour: scenario
+                .has_ring
+                .then(|| Neighbour::new(random.bool() && !scenario.has_small_table, now)),
             cache: PretendCache::new(&settings),
             scenario,
             settings,

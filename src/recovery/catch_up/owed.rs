@@ -36,6 +36,8 @@ pub struct CatchUp {
     last_read: Clock,
     /// How old that return was by then.
     lag: u64,
+    /// When the clock was last looked at, to notice that it has been set back.
+    last_seen: Clock,
     in_gap: bool,
     /// No pass begins until these have been looked into.
     absences: Vec<Absence>,
@@ -71,6 +73,7 @@ impl CatchUp {
             held: HeldReturns::default(),
             last_read: now,
             lag: 0,
+            last_seen: now,
             in_gap: false,
             absences: vec![Absence { from: None, until: now.wall }],
             changed: true,
@@ -86,6 +89,16 @@ impl CatchUp {
     pub fn on_bus_connected(&mut self, now: Clock) {
         if std::mem::take(&mut self.in_gap) {
             self.owe_gap(now);
+        }
+    }
+
+    /// Notices a step of the clock to before the time that each first pass covers. A return that was fired just
+    /// before such a step is stored just after it, where no search for the time of its event would look.
+    pub fn watch_clock(&mut self, now: Clock) {
+        let before = std::mem::replace(&mut self.last_seen, now);
+        let stepped_to = now.wall.saturating_sub(now.uptime.saturating_sub(before.uptime));
+        if stepped_to + SECOND < before.wall && stepped_to < self.finished.complete_from {
+            self.owe(None, stored_within(Span { from: stepped_to, until: now.wall }), now);
         }
     }
 

@@ -58,6 +58,7 @@ struct ArrivedJob {
     publication: Publication,
     bytes: usize,
     at: Now,
+    is_looked_up: bool,
 }
 
 impl Downstream {
@@ -92,7 +93,13 @@ impl Downstream {
                 );
                 let bytes = load.len() + JOB_OVERHEAD;
                 self.arrived_bytes += bytes;
-                self.arrived.push_back(ArrivedJob { upper, publication, bytes, at: now });
+                self.arrived.push_back(ArrivedJob {
+                    upper,
+                    publication,
+                    bytes,
+                    at: now,
+                    is_looked_up: false,
+                });
             }
             Err(why) => self.fates.counts[upper]
                 .warn(JobFate::Malformed, format_args!("Did not run a job from {name}: {why}")),
@@ -100,15 +107,29 @@ impl Downstream {
     }
 
     /// Admits each job of which it is known whether it began below. `awaits_record` says whether the way up is
-    /// still finding that out.
-    pub fn admit_arrived(&mut self, awaits_record: impl Fn(&Jid) -> bool, cx: &mut DownContext) {
+    /// still finding that out. Gives a job that it should look up first.
+    pub fn admit_arrived(
+        &mut self,
+        awaits_record: impl Fn(&Jid) -> bool,
+        cx: &mut DownContext,
+    ) -> Option<Jid> {
         loop {
             let is_full = self.arrived_bytes + self.queue.bytes() > MAX_WAITING_BYTES;
-            let may_go = |job: &mut ArrivedJob| {
-                let is_paused = cx.rings.is_proved() && cx.now.mono < job.at.mono + RING_PAUSE;
-                is_full || !(is_paused || awaits_record(&job.publication.jid))
-            };
-            let Some(job) = self.arrived.pop_front_if(may_go) else { return };
+            let (job, is_in_ring) = (self.arrived.front_mut()?, cx.rings.is_proved());
+            let jid = &job.publication.jid;
+            if !is_full {
+                if awaits_record(jid) || (is_in_ring && cx.now.mono < job.at.mono + RING_PAUSE) {
+                    return None;
+                }
+                // The table lacks a job that began below if it has forgotten it, or if the bus was lost just then.
+                if is_in_ring
+                    && cx.jobs.get(jid.as_str()).is_none()
+                    && !std::mem::replace(&mut job.is_looked_up, true)
+                {
+                    return Some(jid.clone());
+                }
+            }
+            let job = self.arrived.pop_front()?;
             self.arrived_bytes -= job.bytes;
             self.admit(job, cx);
         }

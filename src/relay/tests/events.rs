@@ -134,6 +134,18 @@ fn a_ring_falls_silent_and_then_carries_each_event_once() {
 }
 
 #[test]
+fn in_a_ring_a_job_that_only_the_job_cache_knows_to_be_from_below_is_not_run_again() {
+    let mut rigs = ["a", "b"].map(|id| Rig::with(1, |settings| settings.id = id.into()));
+    rigs[0].fire("first", json!({}));
+    circulate(&mut rigs);
+    let rig = &mut rigs[0];
+    rig.loads.insert(JID.into(), json!({"cmd": "publish", "tgt": "*", "fun": "test.ping"}));
+    [JID, "new"].into_iter().for_each(|jid| rig.publish(0, jid, json!({})));
+    rig.wait(seconds(1));
+    assert_eq!(column(&rig.published(), "jid"), json!(["new"]));
+}
+
+#[test]
 fn the_relay_that_closes_a_ring_makes_it_known_to_all_before_any_job() {
     let mut rigs = ["a", "b"].map(|id| {
         Rig::with(1, |settings| {

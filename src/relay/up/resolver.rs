@@ -52,9 +52,14 @@ impl Resolver {
         self.room.is_open(|| Lookup::Record(jid.clone()))
     }
 
-    /// Looks up a job whose queued returns cannot fail over until its origin is known.
-    pub fn ask_for_route(&mut self, jid: Jid, outbox: &mut Outbox, now: Now) {
-        self.room.ask(Lookup::Record(jid), LookupTries::for_record(false, true, now.mono), None, outbox);
+    /// Looks up a job for another part: failover, for which it `decides_route`, or the way down.
+    pub fn ask_for_record(&mut self, jid: Jid, decides_route: bool, outbox: &mut Outbox, now: Now) {
+        self.room.ask(
+            Lookup::Record(jid),
+            LookupTries::for_record(false, decides_route, now.mono),
+            None,
+            outbox,
+        );
     }
 
     pub fn resolve(&mut self, event: JobEvent, left_out: &mut LeftOut, cx: &mut UpContext) -> Resolution {

@@ -41,7 +41,8 @@ impl ReturnForwarder {
     ) {
         self.restored += u64::from(ret.facts.restoration == Restoration::Restored);
         let Some(allowed) = cx.rings.pass_return(ret.fields, cx.outbox) else {
-            return withhold(ret, Filtered::Looped, left_out, cx.outbox);
+            // Recovery is not told: this is a copy, and the return itself may still be owed to another master.
+            return left_out.filtered.trace(Filtered::Looped, format_args!("Left out a copy of {ret}"));
         };
         if self.settings.mode == Mode::Cluster
             && load::bears_master_id(ret.fields, self.settings.master_id.as_deref())

@@ -293,3 +293,14 @@ fn a_pass_that_cannot_read_the_cache_is_tried_for_a_quarter_of_an_hour() {
     }
     assert_eq!((verdicts.len(), verdicts.pop()), (9, Some((918, PassEnd::GivenUp(owed)))));
 }
+
+#[test]
+fn a_return_that_is_stored_just_after_the_clock_goes_back_by_hours_is_found() {
+    let mut site = Site::new();
+    site.end_gap();
+    site.wait(1);
+    site.set_clock_back(7200);
+    site.miss("fired in the gap");
+    site.catch_up.watch_clock(site.now);
+    assert_eq!(site.caught_up(A), ["fired in the gap"]);
+}
