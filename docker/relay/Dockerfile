@@ -20,6 +20,5 @@ RUN if [ ! -d rootfs ]; then \
 FROM scratch
 COPY --from=build /src/rootfs /
 USER 10001:10001
-# Needs `admin_listen` in the master's config.
 HEALTHCHECK --interval=5s --timeout=15s --start-period=2m CMD ["/usr/bin/syndic-relay", "health"]
 ENTRYPOINT ["/usr/bin/syndic-relay"]

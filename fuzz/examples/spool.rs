@@ -9,7 +9,7 @@ use syndic_relay::recovery::spool::record::{self, RecordKind, SpoolRecord};
 #[derive(Arbitrary, Debug, Hash)]
 enum Piece<'a> {
     Item { upper: &'a str, payload: &'a [u8], harm: Option<Harm> },
-    Ledger(&'a [u8], Option<Harm>),
+    Finished(&'a [u8], Option<Harm>),
     Mark(&'a [u8], Option<Harm>),
     Removal(Vec<(u8, u8)>),
     Noise(&'a [u8]),
@@ -31,7 +31,7 @@ libfuzzer_sys::fuzz_target!(|pieces: Vec<Piece<'_>>| {
             Piece::Item { upper, payload, harm } => {
                 (SpoolRecord { kind: RecordKind::Queue(upper), payload }, harm)
             }
-            Piece::Ledger(payload, harm) => (SpoolRecord { kind: RecordKind::Finished, payload }, harm),
+            Piece::Finished(payload, harm) => (SpoolRecord { kind: RecordKind::Finished, payload }, harm),
             Piece::Mark(payload, harm) => (SpoolRecord { kind: RecordKind::Mark, payload }, harm),
             Piece::Removal(runs) => {
                 let runs: Vec<_> = runs.iter().map(|&(first, last)| first.into()..=last.into()).collect();

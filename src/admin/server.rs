@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::future::ready;
+use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,7 +12,6 @@ use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::{JoinHandle, spawn_local};
-use tokio_util::net::Listener;
 
 use super::routes::{self, RelayView};
 
@@ -23,11 +23,14 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// A failing `accept` usually means no file descriptors, and would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 
-/// Answers on a TCP or Unix `listener` for as long as it is polled. Must run in a `LocalSet`.
-pub async fn serve(mut listener: impl Listener<Io: Unpin + 'static>, relay: Rc<dyn RelayView>) {
+/// Answers what `accept` gives, TCP or Unix, for as long as it is polled. Must run in a `LocalSet`.
+pub async fn serve<Socket: AsyncRead + AsyncWrite + Unpin + 'static, Peer>(
+    accept: impl AsyncFn() -> io::Result<(Socket, Peer)>,
+    relay: Rc<dyn RelayView>,
+) {
     let mut open = VecDeque::<JoinHandle<()>>::new();
     loop {
-        match listener.accept().await {
+        match accept().await {
             Ok((stream, _)) => {
                 open.retain(|connection| !connection.is_finished());
                 if open.len() == MAX_CONNECTIONS

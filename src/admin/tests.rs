@@ -27,9 +27,10 @@ impl RelayView for Status {
     }
 }
 
-fn asynchronous(listener: TcpListener) -> tokio::net::TcpListener {
+fn serve_tcp(listener: TcpListener, status: Status) {
     listener.set_nonblocking(true).unwrap();
-    listener.try_into().unwrap()
+    let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+    spawn_local(serve(async move || listener.accept().await, Rc::new(status)));
 }
 
 fn status(bus: bool, links: &[LinkState]) -> Status {
@@ -49,7 +50,7 @@ async fn against(status: Status, client: impl FnOnce(String) + Send + 'static) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let test = async {
-        spawn_local(serve(asynchronous(listener), Rc::new(status)));
+        serve_tcp(listener, status);
         spawn_blocking(move || client(address)).await.unwrap();
     };
     LocalSet::new().run_until(test).await;
@@ -127,7 +128,7 @@ async fn a_request_that_never_ends_is_cut_off() {
     stream.write_all(b"GET / HT").unwrap();
     let reader = std::thread::spawn(|| answer(stream));
     let test = async {
-        spawn_local(serve(asynchronous(listener), Rc::new(ready())));
+        serve_tcp(listener, ready());
         while !reader.is_finished() {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
@@ -208,7 +209,7 @@ async fn the_socket_is_private_and_works_in_a_deep_folder_and_after_a_crash() {
     };
     let tasks = LocalSet::new();
     let known = tasks.run_until(async {
-        spawn_local(serve(listener, Rc::new(status)));
+        spawn_local(serve(async move || listener.accept().await, Rc::new(status)));
         spawn_blocking(ask).await.unwrap()
     });
     assert_eq!(known.await, [true, false]);

@@ -47,7 +47,8 @@ fn convert(value: Value, form: Form, depth: usize) -> Json {
         Kind::Int => value.as_int().and_then(serde_json::Number::from_i128).map(Json::from),
         Kind::Float => match value.as_f64() {
             Some(number) if number.is_finite() => Some(number.into()),
-            _ => python_text(value).filter(|_| plain).map(Json::from),
+            _ if plain => python_text(value).map(Json::from),
+            _ => None,
         },
         Kind::Str => value.as_str().map(Json::from),
         Kind::Bin => value.as_bytes().map(|bytes| json!({"$bin": BASE64.encode(bytes)})),
@@ -113,9 +114,11 @@ pub fn to_msgpack(json: &Json, form: Form, out: &mut Vec<u8>) -> Result<(), BadE
             }
             map_header(map.len(), out);
             for (key, value) in map {
-                match key.strip_prefix('$').filter(|_| form == Form::Exact) {
-                    Some(escaped) => pack_escaped_key(escaped, out).ok_or(BadEscape)?,
-                    None => key.pack(out),
+                match key.strip_prefix('$') {
+                    Some(escaped) if form == Form::Exact => {
+                        pack_escaped_key(escaped, out).ok_or(BadEscape)?
+                    }
+                    _ => key.pack(out),
                 }
                 to_msgpack(value, form, out)?;
             }

@@ -18,7 +18,9 @@ fn read(text: &str, now: SystemTime, zone: TimeZone) -> Option<SystemTime> {
     let time = if let Some(seconds) = text.strip_prefix('@') {
         SystemTime::UNIX_EPOCH.checked_add(parse_duration(seconds)?)?
     // A bare number could be an age or a time, so an age needs its unit.
-    } else if let Some(age) = parse_duration(text).filter(|_| text.ends_with(char::is_alphabetic)) {
+    } else if text.ends_with(char::is_alphabetic)
+        && let Some(age) = parse_duration(text)
+    {
         now.checked_sub(age)?
     } else {
         text.parse::<Timestamp>().or_else(|_| zone.to_timestamp(text.parse::<DateTime>()?)).ok()?.into()

@@ -91,7 +91,7 @@ impl LinkSettings {
     }
 }
 
-/// TCP keepalive. `None` leaves a value to the kernel.
+/// TCP keepalive as Salt's settings ask for it. They can only tighten the relay's own, which `None` leaves as it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Keepalive {
     pub idle: Option<Duration>,

@@ -83,7 +83,7 @@ fn names(value: Option<Value>, in_tag: &str) -> Option<Cause> {
 
 /// The value if Python reads it as text: a `bin` stays bytes there.
 fn text(value: Value<'_>) -> Option<&str> {
-    value.as_str().filter(|_| value.kind() == Kind::Str)
+    if value.kind() == Kind::Str { value.as_str() } else { None }
 }
 
 /// An integer as JSON Schema and Python's comparisons have it, which includes `1.0`.

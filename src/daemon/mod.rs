@@ -141,7 +141,7 @@ async fn serve_admin_listen(settings: &Settings, driver: Rc<Driver>) -> Result<(
     let Some(address) = settings.relay.admin_listen else { return Ok(()) };
     let listener = TcpListener::bind(address).await;
     let listener = listener.map_err(|error| format!("cannot listen on {address} (admin_listen): {error}"))?;
-    spawn_local(admin::serve(listener, driver));
+    spawn_local(admin::serve(async move || listener.accept().await, driver));
     Ok(())
 }
 
@@ -155,7 +155,7 @@ fn serve_socket(state: &dyn DiskFolder, driver: Rc<Driver>) -> Option<SocketFile
             );
         })
         .ok()?;
-    spawn_local(admin::serve(listener, driver));
+    spawn_local(admin::serve(async move || listener.accept().await, driver));
     Some(file)
 }
 

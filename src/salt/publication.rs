@@ -111,7 +111,9 @@ impl Inbox {
     pub fn open(&mut self, envelope: &[u8], now: Instant) -> Result<Opened, Refusal> {
         let envelope = Fields::scan(envelope).map_err(|_| Refusal::Malformed)?;
         let sealed = envelope.get("load").and_then(Value::as_bytes);
-        let sealed = sealed.filter(|_| envelope.text("enc") == Some("aes")).ok_or(Refusal::Malformed)?;
+        let (Some(sealed), Some("aes")) = (sealed, envelope.text("enc")) else {
+            return Err(Refusal::Malformed);
+        };
         if let Err(refusal) = self.check_signature(&envelope, sealed) {
             self.current.iter_mut().for_each(|guard| guard.refused += 1);
             return Err(refusal);

@@ -70,6 +70,9 @@ pub struct CopyFacts {
 /// The number of a return or plain event, but not of its prefixed copy. A rebuilt return has it only in its
 /// result, and a trimmed one only outside.
 pub fn number(tag: &str, data: &[u8]) -> Option<usize> {
-    let data = Value::parse(data).ok().filter(|_| !tag.starts_with("syndic/"))?;
+    if tag.starts_with("syndic/") {
+        return None;
+    }
+    let data = Value::parse(data).ok()?;
     data.get("n").or_else(|| data.get("return")?.get("n"))?.as_i64().map(|n| n as usize)
 }

@@ -34,6 +34,8 @@ impl World {
             Some(Lasting::DeadMaster) => {
                 let end = STORM_BEGINS + self.scenario.storm + DEAD_MASTER_STAYS;
                 self.after(end, Self::judge_failover);
+                // A master that is slow before it dies is likely to die with requests in flight.
+                self.uppers[0].slow_until = if self.random.bool() { time } else { Duration::ZERO };
                 self.after(time, move |world| world.take_down(0, end - time));
             }
             Some(Lasting::SlowMaster) | None => {}

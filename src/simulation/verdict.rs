@@ -44,8 +44,10 @@ impl World {
         let reached: Vec<_> =
             (0..self.uppers.len()).filter(|&upper| fired.copies[upper].arrivals > 0).collect();
         let has_cache_faults = scenario.has_cache_faults();
-        // With the history gone and the job cache unreadable, an announcement is taken for a job begun below.
-        let is_route_lost = job.is_forgotten && job.announced_to > job.published.map(|(_, run)| run);
+        // With the history gone and no answer from the job cache, an announcement is taken for a job begun below.
+        let is_route_lost = job.is_forgotten
+            && job.announced_to > job.published.map(|(_, run)| run)
+            && (has_cache_faults || scenario.has_small_waiting_room);
         if let Some(origin) = job.origin
             && !scenario.copies_to_all
             && !is_route_lost
@@ -138,7 +140,7 @@ impl World {
         Ok(())
     }
 
-    /// While the first master is still dead, each return that was read and is nobody's has gone to another.
+    /// While the first master is still dead, each return that is no master's own has been acknowledged.
     pub fn judge_failover(&mut self) {
         self.note_counts();
         let Self { scenario, evidence, .. } = &*self;
@@ -153,7 +155,7 @@ impl World {
             is_free
                 && !fired.is_poison
                 && !fired.has_twin
-                && fired.copies.iter().all(|copy| copy.arrivals == 0)
+                && fired.copies.iter().all(|copy| copy.acknowledged_at.is_empty())
         };
         let stuck = evidence.fired.iter().position(is_stuck);
         self.ensure(stuck.is_none(), || {

@@ -61,7 +61,7 @@ impl Pins {
             if (!is_pinned || link.always_verify_signature) && !endorsement.is_by(&read_public(&signer)?) {
                 return Err(LinkError::BadEndorsement(signer));
             }
-        } else if let Some((pinned, file)) = pinned.filter(|_| !is_pinned) {
+        } else if !is_pinned && let Some((pinned, file)) = pinned {
             // An inherited pin may be another master's, which syndic_finger can settle.
             if !(is_listed && file != self.target()) {
                 let pinned = fingerprint(&pinned, link.hash_type);

@@ -76,6 +76,23 @@ def test_returns_that_were_queued_for_a_master_that_is_down_outlive_a_stop_and_a
     assert arrivals(job) == Counter(["behind", *first, *second])
 
 
+def test_its_own_job_is_not_taken_for_another_daemons_once_the_history_has_lost_it(tiers):
+    tiers.wait_caught_up()
+    bookmark = tiers.relay.state_dir / "bookmark.v1"
+    tiers.relay.wait_for(lambda: time.time() > bookmark.stat().st_mtime + 1, "a quiet second")
+    job = tiers.upper.publish("behind", "test.sleep", 3)
+    tiers.lower.bus.wait(f"salt/job/{job.jid}/new")
+    tiers.relay.kill()
+    # As a loss of power can do to its last jobs.
+    (tiers.relay.state_dir / "jobs.v1").unlink()
+    job.at(tiers.lower).result("behind")
+
+    tiers.relay.start()
+    tiers.lab.prove()
+    tiers.wait_caught_up()
+    assert arrivals(job) == {"behind": 1}
+
+
 def test_a_salt_call_in_a_gap_is_as_clean_as_a_live_one(tiers):
     tiers.relay.reconfigure(on_violation="quarantine", spool_dir=tiers.lab.folder("spool"))
 

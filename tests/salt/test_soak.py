@@ -1,4 +1,4 @@
-"""Twenty minutes of returns with a fault in each. docs/recovery.md has the last result."""
+"""Twenty minutes of returns with a fault in each. docs/testing.md describes it."""
 
 import json
 import os

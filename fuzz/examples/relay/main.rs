@@ -10,7 +10,7 @@ use std::time::Duration;
 use input::{Input, Map, Step, jid, minion};
 use syndic_relay::config::{OnViolation, Settings, UpperMaster};
 use syndic_relay::lower::job_cache::StoredJob;
-use syndic_relay::relay::{Action, Lookup, LookupAnswer, RelayLimits, Relay, Source, UpperId};
+use syndic_relay::relay::{Action, Lookup, LookupAnswer, Relay, RelayLimits, Source, UpperId};
 use syndic_relay::salt::event::Event;
 use syndic_relay::salt::msgpack::{MapBuilder, Value, map_header};
 use syndic_relay::salt::publish::{Publish, Published};

@@ -19,7 +19,8 @@ impl Digest {
 
     /// With [`Form::Plain`], values that Python writes as the same JSON have the same digest.
     pub fn of(value: Value, form: Form) -> Self {
-        let plain_text = |value| python_text(value).filter(|_| form == Form::Plain).map(Self::of_bytes);
+        let plain_text =
+            |value| if form == Form::Plain { python_text(value).map(Self::of_bytes) } else { None };
         match value.kind() {
             Kind::Nil => Self::NIL,
             Kind::Bool => Self(if value.is_truthy() { TRUE } else { FALSE }),

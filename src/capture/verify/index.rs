@@ -130,7 +130,11 @@ impl Index {
         }
         for key in MOVED_KEYS.into_iter().filter(|key| fields.get(key).is_none()) {
             if let Some(value) = noted(key) {
-                let sig = value.as_bytes().filter(|_| key == "sig").and_then(|text| BASE64.decode(text).ok());
+                let sig = if key == "sig" {
+                    value.as_bytes().and_then(|text| BASE64.decode(text).ok())
+                } else {
+                    None
+                };
                 let digest = sig.map_or_else(|| Digest::of(value, self.form), Digest::of_bytes);
                 digests.push((intern(&mut self.names, key), digest));
             }

@@ -29,7 +29,7 @@ pub fn read(master: &Section) -> LowerSettings {
         master_job_cache: master.get("master_job_cache", default.master_job_cache),
         ext_job_cache: master.show(
             "ext_job_cache",
-            master.read("ext_job_cache").filter(|_| master.is_truthy("ext_job_cache")),
+            if master.is_truthy("ext_job_cache") { master.read("ext_job_cache") } else { None },
         ),
         blacklisted_users: blacklist.get("users", Vec::new()),
         blacklisted_modules: blacklist.get("modules", Vec::new()),

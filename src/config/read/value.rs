@@ -115,7 +115,7 @@ impl<T: Setting> Setting for Vec<T> {
 }
 
 fn text(value: &Yaml) -> Option<String> {
-    value.to_text().filter(|_| *value != Yaml::Null)
+    if *value == Yaml::Null { None } else { value.to_text() }
 }
 
 /// Salt takes any text for true, even "False". Only text that also says so is accepted.

@@ -76,7 +76,8 @@ impl FinishedReturns {
 
     /// The entries to write, and whether they replace all that were written before.
     pub fn take_unsaved(&mut self, wants_all: bool) -> (&[FinishedKey], bool) {
-        let saved = self.saved.replace(self.entries.len()).filter(|_| !wants_all);
+        let saved = if wants_all { None } else { self.saved };
+        self.saved = Some(self.entries.len());
         (&self.entries[saved.unwrap_or(0)..], saved.is_none())
     }
 }

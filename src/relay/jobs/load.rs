@@ -20,8 +20,12 @@ pub fn is_public(key: &[u8]) -> bool {
 pub fn public_part(load: &Fields) -> Box<[u8]> {
     let mut record = MapBuilder::new();
     for key in PUBLIC_KEYS {
-        // A stored load has its metadata among the `kwargs`.
-        record.put_some(key, load.get(key).or_else(|| kwarg(load, key).filter(|_| key == "metadata")));
+        let value = match load.get(key) {
+            // A stored load has its metadata among the `kwargs`.
+            None if key == "metadata" => kwarg(load, key),
+            value => value,
+        };
+        record.put_some(key, value);
     }
     record.finish().into()
 }

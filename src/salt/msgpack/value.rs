@@ -143,8 +143,10 @@ impl<'a> Value<'a> {
     }
 
     fn content(self, kind: Kind) -> Option<&'a [u8]> {
-        let head = Head::read(self.0, 0).ok().filter(|_| self.kind() == kind)?;
-        Some(&self.0[head.size..])
+        if self.kind() != kind {
+            return None;
+        }
+        Some(&self.0[Head::read(self.0, 0).ok()?.size..])
     }
 }
 

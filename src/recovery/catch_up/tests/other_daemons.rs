@@ -72,6 +72,7 @@ fn only_jobs_from_a_syndic_or_from_another_relay_of_our_upper_masters_are_traces
     ];
     let mut settings = crate::config::Settings::for_tests("/nonexistent");
     settings.uppers[0].name = "a".into();
+    test.publish("first", &json!({}));
     let others = OtherPublishers::new(&settings);
     let found = || others.jobs(&test.cache, Span { from: 0, until: u64::MAX }).unwrap().flatten().count();
     let traces = cases.iter().filter(|(jid, kwargs)| {
