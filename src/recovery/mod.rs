@@ -26,7 +26,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bookmark::BookmarkWriter;
-use catch_up::{AbsenceSurvey, CatchUp, PassRunner, ReturnCache, Span};
+use catch_up::{AbsenceSurvey, CatchUp, Clock, PassRunner, ReturnCache, Span};
 use folder::DiskFolder;
 use history::HistoryWriter;
 pub use history::restore_history;
@@ -132,9 +132,10 @@ impl Recovery {
     /// Takes the place of [`Relay::next_action`]. It keeps the updates for itself, holds each job back until its
     /// history is on disk, feeds rebuilt returns to the relay, and adds its own tasks.
     pub fn next_work(&mut self, relay: &mut Relay, now: Now) -> Option<Work> {
+        let clock = now.into();
         loop {
             match relay.next_action(now) {
-                Some(Action::UpdateRecovery(update)) => self.on_update(update, now),
+                Some(Action::UpdateRecovery(update)) => self.on_update(update, clock, now),
                 Some(Action::Publish(publish)) => self.history.hold_publish(publish, now.mono),
                 Some(action) => return Some(Work::Action(action)),
                 None if self.is_catching_up
@@ -142,7 +143,7 @@ impl Recovery {
                 None => break,
             }
         }
-        self.catch_up.watch_clock(now.into());
+        self.catch_up.watch_clock(clock);
         if let Some(publish) = self.history.release_publish(now.mono) {
             return Some(Work::Action(Action::Publish(publish)));
         }
@@ -232,11 +233,11 @@ impl Recovery {
         }
     }
 
-    fn on_update(&mut self, update: RecoveryUpdate, now: Now) {
+    fn on_update(&mut self, update: RecoveryUpdate, clock: Clock, now: Now) {
         match (update, &mut self.spool, &mut self.quarantine) {
-            (RecoveryUpdate::Return(id, step), ..) => self.catch_up.on_step(id, step, now.into()),
+            (RecoveryUpdate::Return(id, step), ..) => self.catch_up.on_step(id, step, clock),
             (RecoveryUpdate::BusLost, ..) => self.catch_up.on_bus_lost(),
-            (RecoveryUpdate::BusConnected, ..) => self.catch_up.on_bus_connected(now.into()),
+            (RecoveryUpdate::BusConnected, ..) => self.catch_up.on_bus_connected(clock),
             (RecoveryUpdate::History(change), ..) => self.history.note_change(change),
             (RecoveryUpdate::Queued { upper, id, payload }, Some(writer), _) => {
                 writer.spool.put(upper, id, payload)

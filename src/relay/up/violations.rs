@@ -35,6 +35,9 @@ impl Violations {
     /// Reports the return's violations, if it has any, to `uppers`. `action` says what became of the return.
     pub fn report(&mut self, ret: Return, action: &str, uppers: UpperSet, outbox: &mut Outbox, now: Now) {
         let Return { jid, minion, facts, .. } = ret;
+        if facts.violations.is_empty() {
+            return;
+        }
         let (warnings, breaches): (Vec<&Violation>, Vec<_>) =
             facts.violations.iter().partition(|violation| violation.cause.is_warning());
         for warning in warnings {
