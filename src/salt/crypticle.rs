@@ -9,9 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use openssl::cipher::Cipher;
 use openssl::cipher_ctx::CipherCtx;
 use openssl::error::ErrorStack;
-use openssl::hash::MessageDigest;
-use openssl::pkey::{PKey, Private};
-use openssl::sign::Signer;
+use openssl::hash::{DigestBytes, Hasher, MessageDigest};
 
 const AES_KEY: usize = 24;
 const MAC: usize = 32;
@@ -21,12 +19,14 @@ const MARK: &[u8] = b"pickle::";
 /// So much is encrypted at a time, and signed while it is still in the processor's nearest cache.
 const PIECE: usize = 16 << 10;
 
-/// One key, with its key schedules made once.
+/// One key, with its key schedules and HMAC states made once.
 pub struct Crypticle {
     key: Vec<u8>,
     encrypt: RefCell<CipherCtx>,
     decrypt: RefCell<CipherCtx>,
-    hmac: PKey<Private>,
+    /// SHA-256 after the inner and the outer key block of HMAC. OpenSSL 3's own HMAC looks its algorithm up anew for
+    /// each message, which makes a return of a 100-minion job cost a fifth more in `scripts/bench`.
+    keyed: [Hasher; 2],
 }
 
 impl Crypticle {
@@ -41,8 +41,14 @@ impl Crypticle {
         let (mut encrypt, mut decrypt) = (CipherCtx::new()?, CipherCtx::new()?);
         encrypt.encrypt_init(Some(Cipher::aes_192_cbc()), Some(aes), None)?;
         decrypt.decrypt_init(Some(Cipher::aes_192_cbc()), Some(aes), None)?;
-        let hmac = PKey::hmac(hmac)?;
-        Ok(Self { key, encrypt: encrypt.into(), decrypt: decrypt.into(), hmac })
+        let keyed = |pad: u8| {
+            let mut block = [pad; 64];
+            block.iter_mut().zip(hmac).for_each(|(byte, key)| *byte ^= key);
+            let mut hasher = Hasher::new(MessageDigest::sha256())?;
+            hasher.update(&block).map(|()| hasher)
+        };
+        let keyed = [keyed(0x36)?, keyed(0x5c)?];
+        Ok(Self { key, encrypt: encrypt.into(), decrypt: decrypt.into(), keyed })
     }
 
     /// Tells keys apart, and is safe to store: it is part of the key's SHA-256.
@@ -67,14 +73,14 @@ impl Crypticle {
         out.extend_from_slice(&iv);
         let mut cipher = self.encrypt.borrow_mut();
         cipher.encrypt_init(None, None, Some(&iv))?;
-        let (mut signer, mut signed) = (self.signer()?, start);
+        let (mut inner, mut signed) = (self.keyed[0].clone(), start);
         for piece in [MARK].iter().chain(parts).flat_map(|part| part.chunks(PIECE)) {
             cipher.cipher_update_vec(piece, out)?;
-            signer.update(&out[signed..])?;
+            inner.update(&out[signed..])?;
             signed = out.len();
         }
         cipher.cipher_final_vec(out)?;
-        let mac = signer.update(&out[signed..]).and_then(|()| signer.sign_to_vec())?;
+        let mac = self.mac(inner, &out[signed..])?;
         out.extend_from_slice(&mac);
         Ok(())
     }
@@ -82,7 +88,7 @@ impl Crypticle {
     /// The plaintext after its mark; none if the message was altered or is under another key.
     pub fn open(&self, sealed: &[u8]) -> Option<Vec<u8>> {
         let (signed, mac) = sealed.split_last_chunk::<MAC>()?;
-        if !openssl::memcmp::eq(&self.signer().ok()?.sign_oneshot_to_vec(signed).ok()?, mac) {
+        if !openssl::memcmp::eq(&self.mac(self.keyed[0].clone(), signed).ok()?, mac) {
             return None;
         }
         let (iv, ciphertext) = signed.split_at_checked(BLOCK)?;
@@ -97,8 +103,12 @@ impl Crypticle {
         })
     }
 
-    fn signer(&self) -> Result<Signer<'_>, ErrorStack> {
-        Signer::new(MessageDigest::sha256(), &self.hmac)
+    /// The HMAC of what `inner` has had, and then `rest`.
+    fn mac(&self, mut inner: Hasher, rest: &[u8]) -> Result<DigestBytes, ErrorStack> {
+        let mut outer = self.keyed[1].clone();
+        inner.update(rest)?;
+        outer.update(&inner.finish()?)?;
+        outer.finish()
     }
 }
 
@@ -121,7 +131,7 @@ fn random<const N: usize>() -> [u8; N] {
 
 #[cfg(test)]
 mod tests {
-    use openssl::symm;
+    use openssl::{pkey::PKey, sign::Signer, symm};
 
     use super::*;
     use crate::salt::testing::{crypticle, seal};
