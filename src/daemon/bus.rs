@@ -81,7 +81,7 @@ async fn read_some(driver: &Driver, bus: &mut Bus) -> io::Result<()> {
     while total < TURN_BYTES {
         let bytes = read_once(driver, bus).await?;
         if bytes < SMALL_READ && driver.relay().is_behind() {
-            bus.look_away();
+            bus.stop_watching();
             sleep(GATHER).await;
         }
         total += bytes.max(SMALL_READ);

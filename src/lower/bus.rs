@@ -61,7 +61,7 @@ impl Bus {
     }
 
     /// Until the next [`fill`](Self::fill), events gather in the kernel without waking the process.
-    pub fn look_away(&mut self) {
+    pub fn stop_watching(&mut self) {
         self.watched = None;
     }
 

@@ -125,7 +125,8 @@ impl Frames {
     }
 }
 
-/// Where the mark is of a frame that begins in the first `length` bytes, if only with its prefix.
+/// Finds the mark of another frame inside one that claims to be `length` bytes long, which shows that the claim is
+/// wrong. The other frame counts even if only its length prefix lies inside.
 fn swallowed_frame(bytes: &[u8], length: usize) -> Option<usize> {
     let mark = memmem::find(&bytes[..bytes.len().min(length + PREFIX + MARK.len() - 1)], MARK)?;
     let has_prefix = || {
@@ -139,7 +140,7 @@ impl Start {
     #[inline(always)]
     fn of(bytes: &[u8]) -> Self {
         let number = |field: &[u8]| field.iter().fold(0, |number, &byte| number << 8 | usize::from(byte));
-        // A prefix that began like the mark would stand for over 2 GB.
+        // The first byte tells a bare frame from a prefixed one: a length that began with it would be over 2 GB.
         let at = if bytes.first() == MARK.first() { 0 } else { PREFIX };
         let frame = bytes.get(at..).unwrap_or_default();
         let (width, inline) = match frame.strip_prefix(MARK) {

@@ -152,6 +152,7 @@ impl Item {
     /// Whether it is a job's return, record or minion list, and so is logged for whoever follows that job.
     pub fn is_of_a_job(&self) -> bool {
         matches!(self.kind(), ItemKind::Return | ItemKind::Record | ItemKind::List)
+            && !self.flags().contains(ItemFlags::TRANSIENT)
     }
 
     pub fn jid(&self) -> &str {

@@ -56,7 +56,7 @@ pub struct Queue {
     last_track: usize,
     bytes: usize,
     max_bytes: usize,
-    /// The part of `max_bytes` that events use which have yet to be routed.
+    /// How much of `max_bytes` is lent to the waiting room, for events whose upper master is not yet known.
     lent_bytes: usize,
     overhead: usize,
     returns: u64,
@@ -155,7 +155,7 @@ impl Queue {
         self.bytes + self.lent_bytes + self.cost(item) + reserved <= self.max_bytes
     }
 
-    /// Adds an item that [fits](Self::fits), and gives its [id](Entry::id).
+    /// Adds an item that [fits](Self::fits), and gives its [id](QueuedItem::id).
     pub fn push(&mut self, item: Item, track: Track, received: Instant) -> u64 {
         let spread = |text| hash(text) as usize % (self.lanes_per_track - FIRST_RETURN_LANE);
         let lane = match item.kind() {

@@ -10,7 +10,7 @@ use tokio::net::{TcpSocket, TcpStream};
 use super::{SILENCE, within};
 use crate::config::{CertReqs, Keepalive, LinkSettings, LowerSettings, TlsSettings, Transport, UpperMaster};
 
-/// For each address of a name.
+/// How long to wait for a connection. A name with several addresses gets this long for each.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The laxest keepalive that notices a dead link in time. Salt's settings can only tighten it.

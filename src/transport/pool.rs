@@ -29,7 +29,7 @@ pub struct Lease<'a> {
 /// Why a request got no reply, which decides whether sending it again can repeat it.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    /// The master cannot have the whole request.
+    /// The request was not written in full, so the master cannot have acted on it.
     #[error(transparent)]
     NotSent(io::Error),
     #[error(transparent)]

@@ -43,7 +43,7 @@ impl Stream {
             let buffered = self.input.len();
             if let Some(decoded) = decode(&mut self.input)? {
                 if buffered - self.input.len() > 4 * READ_SIZE {
-                    // Leaves the large allocation to the message, which frees it.
+                    // The message shares this large buffer. Moving to a new one lets it be freed with the message.
                     self.input = BytesMut::from(&self.input[..]);
                 }
                 return Ok(decoded);

@@ -94,6 +94,19 @@ def under_load(site):
     assert load.result() > 0, "no ping was answered while the test ran"
 
 
+@on_pairs((V3006, V3006))
+def test_under_load_fails_when_its_load_dies(site, monkeypatch):
+    has_died = threading.Event()
+
+    def die(*_):
+        has_died.set()
+        raise ConnectionError("the load has died")
+
+    monkeypatch.setattr(site.upper, "publish", die)
+    with pytest.raises(ConnectionError), under_load(site):
+        assert has_died.wait(30)
+
+
 def batch(site, fleet, size, *work):
     """Runs `light.work` in batches. Gives the run and the objects that it printed."""
     ran = site.upper.salt("-t", 180, "-b", size, "--failhard", fleet.glob, "light.work", *work)
