@@ -312,6 +312,7 @@ impl Queue {
     /// Forgets a batch that will not be sent again.
     pub fn finish(&mut self, batch: &[QueuedItem]) {
         for entry in batch {
+            self.hand_gate_back(entry);
             self.release(entry);
             let lane = &mut self.lanes[usize::from(entry.place.lane)];
             if lane.flying.take().is_some() {
@@ -342,9 +343,27 @@ impl Queue {
     }
 
     fn is_clear(&self, entry: &QueuedItem, limits: BatchLimits) -> bool {
-        let is_passed =
-            |gate: Gate| self.lanes[usize::from(gate.lane)].oldest().is_none_or(|(seq, _)| seq > gate.seq);
-        limits.returns == 0 || entry.place.after.is_none_or(is_passed)
+        limits.returns == 0 || entry.place.after.is_none_or(|gate| self.is_passed(gate))
+    }
+
+    fn is_passed(&self, gate: Gate) -> bool {
+        self.lanes[usize::from(gate.lane)].oldest().is_none_or(|(seq, _)| seq > gate.seq)
+    }
+
+    /// While returns are held, a list goes ahead of its job's record. What waited for the list then waits for that.
+    fn hand_gate_back(&mut self, entry: &QueuedItem) {
+        let is_gate = entry.item.flags().contains(ItemFlags::GATE);
+        let Some(earlier) = entry.place.after.filter(|&gate| is_gate && !self.is_passed(gate)) else {
+            return;
+        };
+        let own = Gate { lane: entry.place.lane, seq: entry.place.seq };
+        let waiting = self.lanes.iter_mut().flat_map(|lane| &mut lane.waiting);
+        let awaited = waiting.filter_map(|follower| follower.place.after.as_mut());
+        for gate in awaited.chain(self.gates.get_mut(&hash(entry.item.jid_bytes()))) {
+            if *gate == own {
+                *gate = earlier;
+            }
+        }
     }
 
     fn release(&mut self, entry: &QueuedItem) {

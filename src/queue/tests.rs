@@ -46,3 +46,23 @@ fn an_emptied_queue_gives_its_memory_back() {
     }
     assert!(queue.lanes.iter().all(|lane| lane.waiting.capacity() <= 1024));
 }
+
+#[test]
+fn a_list_that_overtakes_a_held_record_does_not_let_the_returns_past_it() {
+    let mut queue = Queue::new(usize::MAX / 2, 0, 9);
+    let gate = |kind| ItemHeader { flags: ItemFlags::GATE, ..label(kind) }.item(b"\x80");
+    let ret = |name| ItemHeader { name, ..label(ItemKind::Return) }.item(b"\x80");
+    for item in [gate(ItemKind::Record), gate(ItemKind::List), ret("web")] {
+        queue.push(item, Track::MAIN, Instant::now());
+    }
+    let limits = |returns| BatchLimits { returns, events: 9, bytes: usize::MAX, lanes: 9, not_before: None };
+    let list = queue.take(limits(0), |_| 1);
+    queue.finish(&list);
+    queue.push(ret("db"), Track::MAIN, Instant::now());
+
+    let record = queue.take(limits(9), |_| 1);
+    assert_eq!(Vec::from_iter(record.iter().map(|entry| entry.item.kind())), [ItemKind::Record]);
+    assert!(queue.take(limits(9), |_| 1).is_empty());
+    queue.finish(&record);
+    assert_eq!(queue.take(limits(9), |_| 1).len(), 2);
+}

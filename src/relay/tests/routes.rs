@@ -142,3 +142,15 @@ fn a_rebuilt_return_is_left_to_the_master_with_a_claim_and_otherwise_routed_as_a
         (&json!(true), &json!("nobodys"))
     );
 }
+
+#[test]
+fn a_return_in_doubt_makes_a_lookup_that_is_already_open_patient() {
+    let mut rig = Rig::with(2, |_| {});
+    let jid = crate::salt::ids::Jid::new(JID).unwrap();
+    rig.relay.up.resolver.ask_for_record(jid, false, &mut rig.relay.outbox, rig.now);
+    rig.answer(JID, "web1", json!({}));
+    let lookup = rig.take_lookups().remove(0);
+    rig.now = rig.now + seconds(10);
+    rig.relay.on_lookup(lookup.clone(), LookupAnswer::Failed(ErrorKind::TimedOut.into()), rig.now);
+    assert_eq!((rig.take_lookups(), rig.status().lower.waiting), (vec![lookup], 1));
+}

@@ -50,6 +50,11 @@ impl LookupTries {
     pub fn for_result(now: Instant) -> Self {
         Self { began: now, wait: RESULT_WAIT, patience: RESULT_WAIT, pauses: PAUSES }
     }
+
+    /// Bears with failed reads for as long as a later asker would.
+    pub fn extend_to(&mut self, later: &Self) {
+        self.patience = self.patience.max(later.patience);
+    }
 }
 
 impl CacheHealth {

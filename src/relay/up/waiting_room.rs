@@ -69,7 +69,10 @@ impl WaitingRoom {
     /// Opens a lookup, unless it is open, and keeps `event` until it is closed.
     pub fn ask(&mut self, lookup: Lookup, tries: LookupTries, event: Option<JobEvent>, outbox: &mut Outbox) {
         let open = match self.open.entry(lookup) {
-            Entry::Occupied(open) => open.into_mut(),
+            Entry::Occupied(mut open) => {
+                open.get_mut().tries.extend_to(&tries);
+                open.into_mut()
+            }
             Entry::Vacant(place) => {
                 outbox.ask(Action::LookUp { lookup: place.key().clone(), after: Duration::ZERO });
                 place.insert(OpenLookup { tries, parked: Vec::new() })
