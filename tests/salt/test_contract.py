@@ -3,6 +3,7 @@
 import json
 
 import jsonschema
+import pytest
 
 from harness import REPOSITORY, V3006, V3007, V3008, Minion, made_up_return
 from harness.light import LightMinions
@@ -10,11 +11,11 @@ from harness.recording import tap
 from harness.sharing import on_pairs
 from harness.vectors import JOBS, STATES
 
+pytestmark = pytest.mark.quick
+
 #: Replaces the code of the running job, as an upgrade of Salt does, and then fails.
 UPGRADE = """
 import salt.minion
-
-pytestmark = pytest.mark.quick
 
 def run(*args):
     old = salt.minion.Minion._prepare_return_pub
