@@ -31,6 +31,9 @@ pub struct Status {
     pub repaired: u64,
     /// Trimmed returns made whole from the lower job cache.
     pub restored: u64,
+    /// Signs that another relay or syndic has the same id.
+    #[serde(default)]
+    pub id_clashes: u64,
     pub job_table: JobTableStatus,
     /// Present with `spool_dir`.
     pub spool: Option<SpoolStatus>,

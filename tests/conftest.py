@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import PAIRS, Lab, SaltNotUp, build_site
+from harness.caller_site import build_caller_site
 from harness.releases import cache_dir
 from harness.sharing import LABS, current, group_of, shared
 
@@ -26,6 +27,12 @@ def lab(request):
 def site(lab, releases=PAIRS[0]):
     """Two masters, the relay and a minion on each master. `on_pairs` picks the releases."""
     return build_site(lab, releases)
+
+
+@shared
+def caller_site(lab, parameter):
+    """A site with Salt's default timeouts. `on_caller_sites` picks the kinds."""
+    return build_caller_site(lab, *parameter)
 
 
 def pytest_configure():

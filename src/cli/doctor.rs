@@ -2,7 +2,8 @@
 
 use std::process::ExitCode;
 
-use super::ConfigDir;
+use super::{ConfigDir, admin_address};
+use crate::admin::client;
 use crate::doctor;
 use crate::process::exit;
 
@@ -23,7 +24,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> ExitCode {
-    let report = doctor::examine(&args.config_dir.path);
+    let report =
+        doctor::examine(&args.config_dir.path, |settings| client::status(&admin_address::of(settings)?).ok());
     let printed =
         super::print(if args.json { format!("{:#}\n", report.json()) } else { report.text(args.settings) });
     let has_failed = report.failures() > 0 || (args.strict && report.warnings() > 0);

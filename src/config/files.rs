@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::problem::Findings;
 use super::yaml::{self, Map, Node, Yaml};
 use super::{Problem, SettingSource, paths};
+use crate::salt::target::single_stars;
 
 pub const DEFAULT_DIR: &str = "/etc/salt";
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -151,11 +152,4 @@ fn expand(pattern: &str, dir: &Path) -> Vec<PathBuf> {
     let mut found: Vec<_> = glob::glob_with(&pattern, options).into_iter().flatten().flatten().collect();
     found.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     found
-}
-
-/// To Salt `**` is the same as `*`; to the `glob` crate it is not.
-pub fn single_stars(pattern: &str) -> String {
-    let mut characters: Vec<_> = pattern.chars().collect();
-    characters.dedup_by(|a, b| (*a, *b) == ('*', '*'));
-    characters.into_iter().collect()
 }

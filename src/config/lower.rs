@@ -17,6 +17,12 @@ pub struct LowerSettings {
     /// The master's own `ssl`. Always `None` with ZeroMQ.
     pub tls: Option<TlsSettings>,
     pub cachedir: PathBuf,
+    /// Where the master keeps the accepted keys, in `minions`. A cluster shares this folder.
+    pub pki_dir: PathBuf,
+    /// `minion_data_cache`: whether the master stores its minions' grains and pillar.
+    pub minion_data_cache: bool,
+    /// `cache`: the driver that stores them. Only `localfs` can be read.
+    pub cache: String,
     /// The account that the master runs as. Its key is `<cachedir>/.<user>_key`.
     pub user: String,
     /// The hash that names job directories.
@@ -47,6 +53,9 @@ impl LowerSettings {
             transport: Transport::default(),
             tls: None,
             cachedir: root.join("var/cache/salt/master"),
+            pki_dir: root.join("etc/salt/pki/master"),
+            minion_data_cache: true,
+            cache: "localfs".into(),
             user: "root".into(),
             hash_type: HashType::default(),
             job_cache: true,

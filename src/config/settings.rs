@@ -12,6 +12,10 @@ pub struct Settings {
     pub config_dir: PathBuf,
     /// The name under which the relay signs in to upper masters.
     pub id: String,
+    /// The id of a minion that reads the same files. It is the relay's too, unless `syndic_relay.id` differs.
+    pub minion_id: String,
+    /// That minion's `cachedir`.
+    pub minion_cachedir: PathBuf,
     pub master_id: Option<String>,
     /// `syndic_master`, in the configured order: never empty, and no two with one name.
     pub uppers: Vec<UpperMaster>,
@@ -30,6 +34,19 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Whether the relay has an id and key that no minion shares.
+    pub fn has_own_id(&self) -> bool {
+        self.id != self.minion_id
+    }
+
+    /// The relay's private key. The public one is beside it, ending in `.pub`.
+    pub fn key_file(&self) -> PathBuf {
+        match self.has_own_id() {
+            true => self.link.pki_dir.join(format!("syndic-relay.{}.pem", paths::file_name_for(&self.id))),
+            false => self.link.pki_dir.join("minion.pem"),
+        }
+    }
+
     /// The folders that may hold the relay's bookmark, the best first. The others serve where the first cannot be
     /// made: without root, or in a container that can write only to its volumes.
     pub fn state_dirs(&self) -> Vec<PathBuf> {
@@ -59,6 +76,8 @@ impl Settings {
         Self {
             config_dir: root.join("etc/salt"),
             id: "relay".into(),
+            minion_id: "relay".into(),
+            minion_cachedir: root.join("var/cache/salt/minion"),
             master_id: None,
             uppers: vec![UpperMaster { name: "127.0.0.1".into(), host: "127.0.0.1".into(), port: 1 }],
             failover: Failover::default(),

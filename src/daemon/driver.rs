@@ -1,23 +1,23 @@
 //! Does what the relay and its recovery ask for, over real connections and real disks.
 
 use std::cell::{Cell, Ref, RefCell};
-use std::path::PathBuf;
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::sync::Notify;
 use tokio::task::{spawn_blocking, spawn_local};
 use tokio::time::sleep_until;
 
-use super::lookups;
+use super::{lookups, surveys};
 use crate::admin::RelayView;
 use crate::config::{Settings, UpperMaster};
 use crate::lower::job_cache::JobCache;
 use crate::lower::publisher::Publisher;
 use crate::process::disk;
 use crate::recovery::{self, Recovery, Task, Work};
-use crate::relay::{Action, MAX_UPPERS, PerUpper, Relay, RelayLimits, TICK, UpperId};
+use crate::relay::{Action, MAX_UPPERS, PerUpper, Relay, RelayLimits, UpperId};
 use crate::salt::time::Now;
 use crate::status::{JobDetail, LinkState, RecoveryStatus, Status};
 use crate::transport::max_request_bytes;
@@ -31,7 +31,7 @@ use crate::upper::{Identity, Link, LinkEvent};
 pub struct Driver {
     /// None if the lower master has a job cache of another kind.
     pub cache: Option<JobCache>,
-    cachedir: PathBuf,
+    settings: Arc<Settings>,
     relay: RefCell<Relay>,
     /// None for a command that only sends. It takes no jobs, fires no start events and stores nothing, so it can
     /// run beside the daemon.
@@ -66,7 +66,7 @@ impl Driver {
     pub fn new(settings: &Settings, relay: Relay, recovery: Option<Recovery>) -> Rc<Self> {
         Rc::new(Self {
             cache: JobCache::open(&settings.lower).ok(),
-            cachedir: settings.lower.cachedir.clone(),
+            settings: settings.clone().into(),
             relay: relay.into(),
             recovery: recovery.map(RefCell::new),
             publisher: Publisher::new(settings),
@@ -114,8 +114,8 @@ impl Driver {
             }
             let now = Now::read();
             if now.mono >= next_tick {
-                next_tick = now.mono + TICK;
                 self.relay.borrow_mut().tick(&self.recovery_status(), now);
+                next_tick = now.mono + self.relay().tick_pause();
             }
             while let Some(work) = self.next_work(now) {
                 match work {
@@ -180,9 +180,14 @@ impl Driver {
                 driver.update(|relay, now| relay.on_lookup(lookup, answer, now));
             }),
             Action::ListRelays { after } => spawn(async move {
-                let relays = lookups::list_relays(&driver.cachedir, after).await;
+                let relays = lookups::list_relays(&driver.settings.lower.cachedir, after).await;
                 driver.update(|relay, now| relay.on_relays_listed(&relays, now));
             }),
+            Action::Survey(query) => spawn(async move {
+                let answer = surveys::read(query, driver.settings.clone(), driver.cache.clone()).await;
+                driver.update(|relay, now| relay.on_surveyed(answer, now));
+            }),
+            Action::AskRelease { upper } => links[upper].ask_release(),
             // These come here only when there is no recovery to take them.
             Action::UpdateRecovery(_) => {}
         }
@@ -219,6 +224,7 @@ impl Driver {
                 }
                 relay.on_publication(upper, &load, now);
             }
+            LinkEvent::Release { is_3008 } => relay.on_release(upper, is_3008),
             LinkEvent::Refused(_) => relay.on_unverified(upper),
             LinkEvent::Outcome(ticket, outcome) => relay.on_outcome(upper, ticket, &outcome, now),
             LinkEvent::Fatal(error) => {

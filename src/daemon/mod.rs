@@ -6,6 +6,7 @@ mod lookups;
 mod memory;
 mod return_sender;
 mod runtime;
+mod surveys;
 
 use std::error::Error;
 use std::process::ExitCode;

@@ -47,7 +47,7 @@ pub fn examine(settings: &Settings, has_switched: bool) -> Vec<Finding> {
             "give it to the relay's user, or set state_dir",
         ));
     }
-    let key = link.pki_dir.join("minion.pem");
+    let key = settings.key_file();
     if key.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o004 != 0) {
         let detail = format!("any user may read {}", key.display());
         findings.push(Finding::warning("permissions", detail, "run `chmod 400` on it"));

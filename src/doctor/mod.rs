@@ -3,6 +3,7 @@
 //! It is safe beside a running relay: it takes no lock and no fixed port, writes no file and runs no job.
 
 mod files;
+mod id;
 mod lower;
 mod report;
 mod upper;
@@ -14,13 +15,15 @@ use futures_util::future::join_all;
 
 use crate::config::{self, Settings};
 use crate::process::Account;
+use crate::status::Status;
 pub use report::{Finding, Report};
 
 /// How long a master has to answer.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Examines the installation whose config is in `dir`. Root first becomes the user that the relay runs as.
-pub fn examine(dir: &Path) -> Report {
+/// `ask_relay` gives the status of the relay, if one runs.
+pub fn examine(dir: &Path, ask_relay: impl FnOnce(&Settings) -> Option<Status>) -> Report {
     let settings = match config::load(dir) {
         Ok(settings) => settings,
         Err(problems) => {
@@ -33,6 +36,7 @@ pub fn examine(dir: &Path) -> Report {
     findings.extend(settings.notes.iter().map(|note| Finding::warning("config", note, "")));
     let has_switched = become_user(&settings, &mut findings);
     findings.extend(files::examine(&settings, has_switched));
+    findings.extend(id::examine(&settings, ask_relay(&settings)));
     match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => findings.extend(runtime.block_on(examine_masters(settings.clone()))),
         Err(error) => findings.push(Finding::failure("runtime", error, "raise the limit on open files")),

@@ -1,5 +1,6 @@
 //! One upper master: its name, both of its ports, its key and ours.
 
+use super::id::GIVE_OWN_ID;
 use super::{Finding, PATIENCE};
 use crate::config::{Settings, UpperMaster};
 use crate::salt::request::{DEMANDS_SIGNATURES, Outcome, Reply};
@@ -39,7 +40,12 @@ async fn walk(settings: &Settings, master: &UpperMaster, passed: &mut Vec<Findin
     }
     let (session, is_new) = signed_in.map_err(|error| match error {
         LinkError::Io(error) => unreachable(error),
-        LinkError::Pending { .. } | LinkError::Rejected { .. } | LinkError::Full | LinkError::Answer(_) => {
+        LinkError::Rejected { .. } => Finding::failure(
+            "key_acceptance",
+            error,
+            format_args!("if another relay has this id, {GIVE_OWN_ID}"),
+        ),
+        LinkError::Pending { .. } | LinkError::Full | LinkError::Answer(_) => {
             Finding::failure("key_acceptance", error, "")
         }
         error => Finding::failure("fingerprint", error, ""),

@@ -1,6 +1,9 @@
-//! The lower master: its event bus, its publish port and its job cache.
+//! The lower master: its event bus, its publish port, its job cache and its minions.
 
 pub mod bus;
+mod folder;
 pub mod frames;
+pub mod host_minion;
+pub mod inventory;
 pub mod job_cache;
 pub mod publisher;

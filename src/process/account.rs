@@ -35,8 +35,8 @@ impl Account {
 
     /// Also takes a folder whose key is the user's already. A minion that runs as root takes the folder back at
     /// each of its starts, and `salt-syndic` does the same in turn.
-    pub fn adopt_keys(&self, pki_dir: &Path) -> io::Result<()> {
-        match pki_dir.join("minion.pem").symlink_metadata() {
+    pub fn adopt_keys(&self, pki_dir: &Path, key_file: &Path) -> io::Result<()> {
+        match key_file.symlink_metadata().or_else(|_| pki_dir.join("minion.pem").symlink_metadata()) {
             Ok(key) if key.uid() == self.0.uid.as_raw() => self.own_dir(pki_dir),
             _ => self.adopt_dir(pki_dir, 0o700),
         }

@@ -58,7 +58,7 @@ impl Drop for Process {
 
 /// Gives the user what only root could make. What fails here is reported by whatever then needs it.
 fn hand_over(account: &Account, settings: &Settings) {
-    let _ = account.adopt_keys(&settings.link.pki_dir);
+    let _ = account.adopt_keys(&settings.link.pki_dir, &settings.key_file());
     let _ = account.adopt_dir(&settings.state_dirs()[0], 0o700);
     if let Some(dir) = &settings.relay.spool_dir {
         let _ = account.adopt_dir(dir, 0o700);

@@ -37,6 +37,8 @@ pub enum ItemKind {
     Verbatim = 4,
     /// A start event. It takes a request of its own, and the map holds that request's fields.
     Start = 5,
+    /// The ids to register as the relay's resources. It is sent as a start event is, and never spooled.
+    Resources = 6,
 }
 
 bitflags::bitflags! {
@@ -141,7 +143,8 @@ impl Item {
             2 => ItemKind::List,
             3 => ItemKind::Event,
             4 => ItemKind::Verbatim,
-            _ => ItemKind::Start,
+            5 => ItemKind::Start,
+            _ => ItemKind::Resources,
         }
     }
 
@@ -191,6 +194,7 @@ impl std::fmt::Display for Item {
             ItemKind::Return => write!(f, "the return of {} for job {}", self.name(), self.jid()),
             ItemKind::Record => write!(f, "the record of job {}", self.jid()),
             ItemKind::List => write!(f, "the minion list of job {}", self.jid()),
+            ItemKind::Resources => write!(f, "the minions of a batch"),
             ItemKind::Event | ItemKind::Verbatim | ItemKind::Start => write!(f, "the event {}", self.name()),
         }
     }

@@ -161,7 +161,7 @@ impl Queue {
         let lane = match item.kind() {
             ItemKind::Return => FIRST_RETURN_LANE + spread(item.name_bytes()),
             ItemKind::Record => FIRST_RETURN_LANE + spread(item.jid_bytes()),
-            ItemKind::List => LIST_LANE,
+            ItemKind::List | ItemKind::Resources => LIST_LANE,
             ItemKind::Event | ItemKind::Verbatim | ItemKind::Start => EVENT_LANE,
         };
         let place = Place { lane: (track.0 * self.lanes_per_track + lane) as u16, seq: 0, after: None };

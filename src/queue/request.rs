@@ -22,7 +22,8 @@ pub fn request(batch: &[&Item], relay_id: &str) -> Request {
         Some(ItemKind::List | ItemKind::Event | ItemKind::Verbatim) => {
             ("_minion_event", events(batch, relay_id, &mut body))
         }
-        Some(ItemKind::Start) => ("_minion_event", start(batch[0], body.end())),
+        Some(ItemKind::Start) => ("_minion_event", own_fields(batch[0], body.end())),
+        Some(ItemKind::Resources) => ("_register_resources", own_fields(batch[0], body.end())),
     };
     Request { command, fields, body }
 }
@@ -90,7 +91,7 @@ fn events(batch: &[&Item], relay_id: &str, body: &mut Body) -> u32 {
     2
 }
 
-fn start(item: &Item, out: &mut Vec<u8>) -> u32 {
+fn own_fields(item: &Item, out: &mut Vec<u8>) -> u32 {
     let fields = Fields::scan(item.map());
     fields.iter().flat_map(Fields::iter).map(|field| out.extend_from_slice(field.pair)).count() as u32
 }

@@ -7,12 +7,15 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::ids::{ReturnId, UpperId};
-use super::jobs::HistoryChange;
+use super::jobs::{HistoryChange, JobFate};
 use crate::contract::Violation;
-use crate::lower::job_cache::StoredJob;
+use crate::lower::host_minion::HostMinion;
+use crate::lower::inventory::Targeted;
+use crate::lower::job_cache::{JobProgress, StoredJob};
 use crate::salt::ids::{Jid, MinionId};
 use crate::salt::publish::Publish;
 use crate::salt::request::Request;
+use crate::salt::target::Target;
 
 /// Something for the daemon, or a simulation, to do. Actions are to be begun in the order in which they come.
 pub enum Action {
@@ -26,6 +29,10 @@ pub enum Action {
     LookUp { lookup: Lookup, after: Duration },
     /// Wait this long, read the lower master's list of its syndics, and tell `Relay::on_relays_listed`.
     ListRelays { after: Duration },
+    /// Read this from the site's files, and tell `Relay::on_surveyed`.
+    Survey(SiteQuery),
+    /// Find out whether this master runs 3008, and tell `Relay::on_release`.
+    AskRelease { upper: UpperId },
     /// For recovery, which takes these out when the actions are read through it.
     UpdateRecovery(RecoveryUpdate),
 }
@@ -55,6 +62,36 @@ pub enum LookupAnswer {
     /// The lower master keeps no such thing where the relay can read it.
     NotKept,
     Failed(io::Error),
+}
+
+/// What must be read in order to tell an upper caller the truth.
+pub enum SiteQuery {
+    /// Whether a minion with the relay's id runs this job.
+    HostMinion(Jid),
+    /// The minions that the lower master would have given this job to.
+    Targeted(Box<UnpublishedJob>),
+    /// How far one job has come or, with none, each recent job that is unfinished.
+    Progress(Option<Jid>),
+}
+
+/// A [`SiteQuery`] with what was found.
+pub enum SiteAnswer {
+    HostMinion(Jid, HostMinion),
+    Targeted(Box<UnpublishedJob>, Targeted),
+    Progress(Option<Jid>, Vec<JobProgress>),
+}
+
+/// A job from above that the lower master has not taken, or not yet.
+pub struct UnpublishedJob {
+    pub upper: UpperId,
+    pub jid: Jid,
+    pub target: Target,
+    /// The packed load with which it was to be published.
+    pub load: Vec<u8>,
+    /// Whether its user has an ACL, and so may learn nothing of the minions' names and data.
+    pub is_limited: bool,
+    /// Its fate with the cause, or none while it may yet be published.
+    pub end: Option<(JobFate, String)>,
 }
 
 /// What recovery must know in order to bring back what a gap, a full queue or a crash would lose.

@@ -50,8 +50,18 @@ pub fn through(hops: &[&str]) -> MapBuilder {
     map
 }
 
-/// The `_relay` with which an event leaves. `marks` is given for a return.
-pub fn extend(fields: &Fields, relay_id: &str, marks: Option<&Marks>) -> MapBuilder {
+/// The `_relay` with which a return leaves. It takes in all of the return's unsafe keys.
+pub fn extend_return(fields: &Fields, relay_id: &str, marks: &Marks) -> MapBuilder {
+    extend(fields, relay_id, marks, |_| true)
+}
+
+/// The `_relay` with which a plain event leaves. Such an event is not stored, and keeps most of its unsafe keys.
+pub fn extend_event(fields: &Fields, relay_id: &str, moved: &[&str]) -> MapBuilder {
+    let marks = Marks { rebuilt: false, restored: false, repaired: &[] };
+    extend(fields, relay_id, &marks, |key| key == PEER_KEY || moved.contains(&key))
+}
+
+fn extend(fields: &Fields, relay_id: &str, marks: &Marks, is_moved: impl Fn(&str) -> bool) -> MapBuilder {
     let earlier = fields.get(KEY);
     let carried = |key| earlier.and_then(|earlier| earlier.get(key));
     let map = match earlier {
@@ -62,8 +72,7 @@ pub fn extend(fields: &Fields, relay_id: &str, marks: Option<&Marks>) -> MapBuil
     let is_text = |value: &Value| value.as_bytes().is_some_and(<[u8]>::is_ascii) || value.as_str().is_some();
     out.keep("stamp", carried("stamp").filter(is_text).or_else(|| fields.get("_stamp").filter(is_text)));
 
-    // A return gives up all its unsafe keys. A plain event is not stored or shown to a CLI, and keeps most.
-    let own = |key| if marks.is_some() || key == PEER_KEY { fields.get(key) } else { None };
+    let own = |key| if is_moved(key) { fields.get(key) } else { None };
     match own("sig") {
         // Returners write JSON, which has no bytes.
         Some(sig) => out.keep("sig", Some(BASE64_STANDARD.encode(sig.as_bytes().unwrap_or(sig.raw())))),
@@ -73,7 +82,6 @@ pub fn extend(fields: &Fields, relay_id: &str, marks: Option<&Marks>) -> MapBuil
         out.keep(key, own(key).or_else(|| carried(key)));
     }
 
-    let marks = marks.unwrap_or(&Marks { rebuilt: false, restored: false, repaired: &[] });
     let was = |key| carried(key).and_then(Value::as_bool) == Some(true);
     out.map.put_some("rebuilt", (marks.rebuilt || was("rebuilt")).then_some(true));
     out.map.put_some("restored", (marks.restored || was("restored")).then_some(true));

@@ -11,7 +11,7 @@
 //! | `site` | The lower master as last seen |
 //! | `outbox` | The queue and requests of each upper master, and the actions |
 //! | `loops` | What is known of rings |
-//! | `callers` | The lists and tricks that make an upper caller wait for the right minions |
+//! | `callers` | What each upper caller has been told to wait for |
 //! | `reports` | The heartbeat's timer |
 //! | `up` | Returns and events until they are queued |
 //! | `down` | Jobs until they are published |
@@ -36,9 +36,9 @@ use std::fmt::Display;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-pub use action::{Action, Lookup, LookupAnswer, RecoveryUpdate, ReturnStep};
+pub use action::{Action, Lookup, LookupAnswer, RecoveryUpdate, ReturnStep, SiteAnswer, SiteQuery};
 use bytes::Bytes;
-use callers::Callers;
+use callers::{Callers, CallersContext};
 use counts::Reason;
 use down::{DownContext, Downstream};
 pub use ids::{MAX_UPPERS, PerUpper, ReturnId, UpperId};
@@ -61,8 +61,9 @@ use crate::status::{
     FORMAT_VERSION, JobDetail, JobTableStatus, LinkState, LowerStatus, RecoveryStatus, Status,
 };
 
-/// How often [`Relay::tick`] wants to be called. No return waits for it.
+/// How often [`Relay::tick`] wants to be called as a rule. No return waits for it.
 pub const TICK: Duration = Duration::from_millis(200);
+const HURRIED_TICK: Duration = Duration::from_millis(25);
 
 /// How often the log says how many lines it has held back.
 const LOG_REFILL: Duration = Duration::from_secs(10);
@@ -91,7 +92,7 @@ impl Relay {
             site: Site::default(),
             outbox: Outbox::new(&settings, limits, seed, now.mono),
             rings: RingGuard::new(&settings.id, seed),
-            callers: Callers::new(&settings),
+            callers: Callers::new(settings.clone()),
             heartbeat: HeartbeatTimer::new(settings.relay.heartbeat_interval, now.mono),
             up: Upstream::new(settings.clone(), limits.waiting_room_bytes),
             down: Downstream::new(settings.clone()),
@@ -116,7 +117,8 @@ impl Relay {
         self.admit_jobs(now);
         let (down, _, mut cx) = self.way_down(now);
         down.expire(&mut cx);
-        self.callers.tick(&self.jobs, &mut self.outbox, now);
+        let (callers, mut cx) = self.callers(now);
+        callers.tick(&mut cx);
         for jid in self.outbox.fail_over(&mut self.jobs, now) {
             self.up.resolver.ask_for_record(jid, true, &mut self.outbox, now);
         }
@@ -130,10 +132,18 @@ impl Relay {
         }
     }
 
+    /// How long after a tick the next is wanted.
+    pub fn tick_pause(&self) -> Duration {
+        if self.callers.is_in_a_hurry() { HURRIED_TICK } else { TICK }
+    }
+
     // From the lower master.
 
     /// `relays` are the ids that the lower master has on file as syndics.
     pub fn on_bus_connected(&mut self, relays: &[String], now: Now) {
+        if self.site.bus_gaps() == 0 {
+            self.callers.resume(&mut self.outbox);
+        }
         self.site.on_bus_connected(relays);
         self.down.queue.on_master_back(now.mono);
         self.outbox.ask(RecoveryUpdate::BusConnected);
@@ -173,6 +183,11 @@ impl Relay {
         down.on_published(answer, &mut cx);
     }
 
+    pub fn on_surveyed(&mut self, answer: SiteAnswer, now: Now) {
+        let (callers, mut cx) = self.callers(now);
+        callers.on_surveyed(answer, &mut cx);
+    }
+
     pub fn on_ping(&mut self, is_answered: bool, now: Now) {
         self.down.queue.on_ping(is_answered, now.mono);
     }
@@ -181,10 +196,16 @@ impl Relay {
 
     pub fn on_link(&mut self, upper: UpperId, state: LinkState, detail: String, now: Now) {
         self.outbox.on_link(upper, state, detail, now);
-        match state {
-            LinkState::Connected => self.heartbeat.hurry(now.mono),
-            _ => self.callers.keep_waiting.on_link_lost(upper),
+        if state != LinkState::Connected {
+            return self.callers.waits.releases.on_link_lost(upper);
         }
+        self.heartbeat.hurry(now.mono);
+        self.callers.waits.on_link_back(upper, &mut self.outbox, now);
+    }
+
+    /// `is_3008` is none if the master did not say.
+    pub fn on_release(&mut self, upper: UpperId, is_3008: Option<bool>) {
+        self.callers.waits.releases.on_answer(upper, is_3008);
     }
 
     /// Fires the start events on a link that has just been connected.
@@ -198,7 +219,8 @@ impl Relay {
 
     /// Takes the load of a publication that the link has verified.
     pub fn on_publication(&mut self, upper: UpperId, load: &[u8], now: Now) {
-        self.down.on_publication(upper, load, &self.outbox, now);
+        let (down, _, mut cx) = self.way_down(now);
+        down.on_publication(upper, load, &mut cx);
         self.admit_jobs(now);
     }
 
@@ -242,6 +264,7 @@ impl Relay {
     pub fn refill_logs(&mut self) {
         self.up.refill_logs();
         self.down.refill_logs();
+        self.callers.refill_log();
         self.outbox.refill_logs();
     }
 
@@ -319,6 +342,7 @@ impl Relay {
             warnings: up.violations.warnings,
             repaired: up.returns.repaired,
             restored: up.returns.restored,
+            id_clashes: self.callers.id_clashes,
             job_table: JobTableStatus { jobs: self.jobs.count() as u64, bytes: self.jobs.bytes() as u64 },
             spool: recovery.spool.clone(),
             ..Status::default()
@@ -330,6 +354,11 @@ impl Relay {
         if let Some(jid) = down.admit_arrived(|jid| up.resolver.awaits_record(jid), &mut cx) {
             self.up.resolver.ask_for_record(jid, false, &mut self.outbox, now);
         }
+    }
+
+    fn callers(&mut self, now: Now) -> (&mut Callers, CallersContext<'_>) {
+        let Self { callers, site, jobs, outbox, .. } = self;
+        (callers, CallersContext { site, jobs, outbox, now })
     }
 
     fn way_up(&mut self, now: Now) -> (&mut Upstream, UpContext<'_>) {

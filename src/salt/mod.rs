@@ -8,9 +8,11 @@ pub mod ids;
 pub mod msgpack;
 pub mod publication;
 pub mod publish;
+pub mod release;
 pub mod request;
 pub mod rsa;
 pub mod signin;
+pub mod target;
 #[cfg(test)]
 pub(crate) mod testing;
 pub mod time;

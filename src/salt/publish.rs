@@ -15,6 +15,9 @@ pub const ORIGIN_KEY: &str = "_relay_origin";
 /// The key beside it that names the relay. A later run tells its own jobs by it from those of another daemon.
 pub const RELAY_KEY: &str = "_relay_id";
 
+/// The function with which a caller asks minions whether they are still running its job.
+pub const FIND_JOB: &str = "saltutil.find_job";
+
 /// A job for the lower master.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Publish {
@@ -46,6 +49,14 @@ pub enum Published {
 }
 
 impl Publish {
+    /// The packed load, without `cmd` and `key`.
+    pub fn load(&self) -> Vec<u8> {
+        let mut load = Vec::with_capacity(self.body.len() + 8);
+        map_header(self.fields as usize, &mut load);
+        load.extend_from_slice(&self.body);
+        load
+    }
+
     /// The message to send, with the text of one of the master's key files.
     pub fn message(&self, key: &str) -> Vec<u8> {
         let mut load = Vec::with_capacity(self.body.len() + 128);

@@ -92,7 +92,10 @@ impl Reply {
         if let Some(plain) = reply.as_bytes().and_then(|sealed| key.open(sealed)) {
             return match plain.strip_prefix(nonce.as_bytes()).map(Value::parse) {
                 None => unknown("the reply has the nonce of another request"),
-                Some(Ok(value)) if value.is_nil() => Self::Settled(Outcome::Done),
+                // A registration of resources is answered with true.
+                Some(Ok(value)) if value.is_nil() || value.as_bool() == Some(true) => {
+                    Self::Settled(Outcome::Done)
+                }
                 Some(Ok(value)) if value.as_bool() == Some(false) => Self::Settled(Outcome::Declined),
                 // A version 2 master says this when it no longer holds our key.
                 Some(Ok(value)) if value.kind() == Kind::Map && value.is_empty() => Self::BadLoad,

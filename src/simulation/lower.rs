@@ -91,14 +91,17 @@ impl World {
         let mut load = Vec::new();
         map_header(fields as usize + 1, &mut load);
         load.extend([&body[..], b"\xa3cmd\xa7publish"].concat());
-        let job =
-            Value::parse(&load).unwrap().get("jid").unwrap().as_str().unwrap()[4..].parse::<usize>().unwrap();
+        let jid = Value::parse(&load).unwrap().get("jid").unwrap().as_str().unwrap();
+        // Any other is one of the relay's polls, which no minion answers.
+        let job = jid[4..].parse::<usize>().ok();
         let (there, back) = (self.millis(1..20), self.millis(1..20));
         let answer = if self.elapsed < self.lower.away_until {
             Published::Unreachable("away".into())
         } else {
-            self.evidence.jobs[job].published = Some((self.elapsed, self.run));
-            self.after(there, move |world| world.run_job(job, load));
+            if let Some(job) = job {
+                self.evidence.jobs[job].published = Some((self.elapsed, self.run));
+                self.after(there, move |world| world.run_job(job, load));
+            }
             if self.one_in(20) {
                 Published::Unknown("lost".into())
             } else {

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::world::World;
+use crate::lower::host_minion::HostMinion;
+use crate::lower::inventory::Targeted;
 use crate::recovery::{Recovery, Stores, Task, Work};
-use crate::relay::{Action, Lookup, LookupAnswer, Relay, TICK};
+use crate::relay::{Action, Lookup, LookupAnswer, Relay, SiteAnswer, SiteQuery, TICK};
 use crate::salt::time::Now;
 use crate::status::{Flow, Status};
 
@@ -219,8 +221,28 @@ impl World {
                     world.tell_relay(|relay, now| relay.on_relays_listed(&["neighbour".into()], now))
                 });
             }
+            Action::Survey(query) => self.survey(query),
+            // Half of the masters are of a release whose callers are kept waiting.
+            Action::AskRelease { upper } => {
+                let is_3008 = Some(self.random.bool());
+                self.in_this_run(TICK, move |world| {
+                    world.tell_relay(|relay, _| relay.on_release(upper, is_3008))
+                });
+            }
             Action::UpdateRecovery(_) => unreachable!("recovery takes its own updates"),
         }
+    }
+
+    /// A job that was not published fails in the relay's name, and no job is taken up after a restart.
+    fn survey(&mut self, query: SiteQuery) {
+        let answer = match query {
+            SiteQuery::HostMinion(jid) => SiteAnswer::HostMinion(jid, HostMinion::Unseen),
+            SiteQuery::Targeted(job) => {
+                SiteAnswer::Targeted(job, Targeted { minions: Vec::new(), may_be_more: true })
+            }
+            SiteQuery::Progress(jid) => SiteAnswer::Progress(jid, Vec::new()),
+        };
+        self.in_this_run(TICK, |world| world.tell_relay(|relay, now| relay.on_surveyed(answer, now)));
     }
 
     fn look_up(&mut self, lookup: Lookup, after: Duration) {

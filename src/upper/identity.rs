@@ -27,9 +27,9 @@ pub struct KeyError {
 }
 
 impl Identity {
-    /// Reads `minion.pem`, or makes it and `minion.pub`.
+    /// Reads the private key, or makes it and the public one.
     pub fn load_or_create(settings: &Settings) -> Result<Rc<Self>, KeyError> {
-        let private = settings.link.pki_dir.join("minion.pem");
+        let private = settings.key_file();
         if !private.try_exists().map_err(KeyError::on("read", &private))? {
             let pem = PrivateKey::generate(settings.link.keysize).and_then(|key| key.to_pem());
             let pem = pem.map_err(|error| KeyError::on("make", &private)(error.into()))?;
@@ -49,10 +49,10 @@ impl Identity {
         Ok(identity)
     }
 
-    /// Reads `minion.pem`, and writes nothing.
+    /// Reads the private key, and writes nothing.
     pub fn load(settings: &Settings) -> Result<Rc<Self>, KeyError> {
         let link = &settings.link;
-        let path = link.pki_dir.join("minion.pem");
+        let path = settings.key_file();
         let pem = fs::read(&path).map_err(KeyError::on("read", &path))?;
         let unusable = |_| KeyError::not_a_key(&path, "an RSA private key without a passphrase");
         let key = PrivateKey::from_pem(&pem).map_err(unusable)?;
@@ -89,7 +89,7 @@ impl KeyError {
     }
 }
 
-pub(super) fn read_public(path: &Path) -> Result<PublicKey, KeyError> {
+pub fn read_public(path: &Path) -> Result<PublicKey, KeyError> {
     let pem = fs::read(path).map_err(KeyError::on("read", path))?;
     PublicKey::from_pem(&pem).map_err(|_| KeyError::not_a_key(path, "an RSA public key"))
 }
@@ -135,6 +135,18 @@ mod tests {
         assert_eq!(read_public(&pki.join("minion.pub")).unwrap(), made.public_key);
         assert_eq!(fs::metadata(pki.join("minion.pem")).unwrap().permissions().mode() & 0o777, 0o400);
         assert_eq!(fs::read_dir(pki).unwrap().count(), 2);
+    }
+
+    #[test]
+    fn an_id_of_its_own_comes_with_a_key_of_its_own() {
+        let root = tempfile::tempdir().unwrap();
+        let shared = Settings::for_tests(&root);
+        let own = Settings { id: "site.eu".into(), ..shared.clone() };
+        let [minions, relays] = [&shared, &own].map(|settings| Identity::load_or_create(settings).unwrap());
+        assert_ne!(minions.public_key, relays.public_key);
+        assert_eq!(Identity::load(&shared).unwrap().public_key, minions.public_key);
+        let written = read_public(&own.link.pki_dir.join("syndic-relay.site.eu.pub"));
+        assert_eq!(written.unwrap(), relays.public_key);
     }
 
     #[test]

@@ -15,7 +15,7 @@ mod tests;
 
 pub use context::LinkEvent;
 pub use error::LinkError;
-pub use identity::{Identity, KeyError};
+pub use identity::{Identity, KeyError, read_public};
 pub use link::Link;
 pub use pins::{Pins, fingerprint};
 pub use sign_in::RequestPort;

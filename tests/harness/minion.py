@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import glob
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from .daemon import Config, Daemon
 from .keys import key_pair
 from .master import Master
 from .process import Result
 from .releases import salt_program
+
+if TYPE_CHECKING:
+    from .relay import Link
 
 #: Sign in and reconnect promptly, and never give up.
 EAGER: Config = {
@@ -101,6 +105,15 @@ class Minion(Daemon):
         self.write_config()
         program = salt_program(self.release, "salt-call")
         return self.lab.processes.run([program, "-c", self.config_dir, "--out=json", *args])
+
+
+class HostMinion(Minion):
+    """A minion on a relay's host. It has the relay's id, key and folders, as Salt documents."""
+
+    def __init__(self, relay: Link, master: Master, *, release: str | None = None) -> None:
+        own = {"root_dir": str(relay.root), "pki_dir": str(relay.pki_dir)}
+        own["sock_dir"] = str(relay.root / "run")
+        super().__init__(master, relay.id, own, release=release)
 
 
 class ProxyMinion(Minion):

@@ -86,3 +86,8 @@ def group_of(item: pytest.Item) -> str | None:
 def on_pairs(*pairs: tuple[str, str]) -> pytest.MarkDecorator:
     """Runs a test on the `site` of each (upper, lower) pair of releases; by default all five."""
     return pytest.mark.parametrize("site", pairs or PAIRS, indirect=True, ids="-over-".join)
+
+
+def on_caller_sites(*kinds: tuple[str, str]) -> pytest.MarkDecorator:
+    """Runs a test on the `caller_site` of each release and place of the relay host's minion."""
+    return pytest.mark.parametrize("caller_site", kinds, indirect=True, ids="-".join)

@@ -30,7 +30,7 @@ def test_a_sound_site_passes_and_the_running_relay_is_not_disturbed(site):
     ran = site.relay.cli("doctor", "--json", "--strict")
     assert ran.returncode == 0, ran.json()["checks"]
     assert {check["check"] for check in ran.json()["checks"]} == {
-        *("config", "user", "permissions", "relay_key"),
+        *("config", "user", "permissions", "relay_key", "id"),
         *("lower_bus", "lower_key", "lower_job_cache", "lower_access"),
         *("lookup", "request_port", "fingerprint", "key_acceptance", "publish_port", "returns"),
     }

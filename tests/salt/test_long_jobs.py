@@ -1,87 +1,243 @@
-"""A CLI waits for a job that outlasts its timeout, and still gives up on a dead minion."""
+"""A caller waits while a job runs below, and no longer. All have Salt's default timeouts."""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import UPPER, V3006, V3007, V3008, Master, Minion, ProxyMinion, Relay, key_pair
-from harness.light import LightMinions
-from harness.sharing import on_pairs
-
-ORCHESTRATION = """
-roll out:
-  salt.state: [{tgt: web}, {sls: slow}, {timeout: TIMEOUT}]
-"""
-
-
-def joins(master, since=0):
-    """The jobs for which the relay added itself to the expected minions."""
-    events = master.bus.find("syndic/relay/*", lambda data: data.get("minions") == ["relay"], since)
-    return {event.tag.rpartition("/")[2] for event in events}
-
-
-# Left alone, the CLI gives up before the job's 45 s in both cases. Salt's own times leave a
-# second for an event to cross, which a busy machine may not keep to.
-@pytest.mark.parametrize(
-    ("timeout", "settings"),
-    [
-        pytest.param(20, UPPER | {"gather_job_timeout": 20}, id="roomy"),
-        pytest.param(5, {"order_masters": True}, id="default", marks=pytest.mark.long),
-    ],
+from harness import (
+    OLD_RELEASES,
+    V3006,
+    V3007,
+    V3008,
+    V3008_4,
+    HostMinion,
+    Master,
+    Minion,
+    ProxyMinion,
+    Relay,
+    key_pair,
 )
-def test_a_3008_cli_waits_for_a_45_s_job(lab, timeout, settings):
-    upper, lower = Master(lab, "upper", V3008, settings), Master(lab, "lower")
-    Minion(lower, "web")
-    ProxyMinion(lower, "switch")
-    lower.accept("dead", key_pair("dead"))
-    lower.write_file("slow.sls", "sleep 45: cmd.run")
-    upper.write_file("roll_out.sls", ORCHESTRATION.replace("TIMEOUT", str(timeout)))
-    relay = Relay(lower, upper)
-    lab.prove()
-    quick = upper.publish(["web"], timeout=40)
-    quick.wait("web")
+from harness.caller_site import build_caller_site, worker
+from harness.callers import WORK_STATE, call, side_by_side
+from harness.sharing import on_caller_sites
 
-    with ThreadPoolExecutor() as pool:
-        slow = pool.submit(upper.salt, "-t", timeout, "-L", "web,switch", "test.sleep", 45)
-        dead = pool.submit(upper.salt, "-t", timeout, "dead", "test.ping")
-        orchestration = pool.submit(upper.runner, "state.orchestrate", "roll_out")
-    assert (slow.result().returncode, slow.result().json()) == (0, {"web": True, "switch": True})
-    assert dead.result().returncode != 0
-    assert list(dead.result().json()) == ["dead"] and "did not return" in dead.result().stdout
-    assert orchestration.result().returncode == 0, orchestration.result()
-
-    relay.settle()
-    jid = upper.bus.wait("salt/job/*/new", lambda data: data["fun"] == "test.sleep").data["jid"]
-    assert jid in joins(upper) and quick.jid not in joins(upper)
-    assert upper.job(jid).expected() == {"web", "switch"}
+PROGRAMS = ("salt.state", "salt.function", "LocalClient", "rest_cherrypy")
 
 
-@pytest.mark.long
-@on_pairs((V3008, V3008))
-def test_without_the_relays_help_a_3008_cli_gives_up(site):
-    site.relay.reconfigure(keep_cli_waiting=False)
-    fleet = LightMinions(site.lower, 1)
-    ran = site.upper.salt("-t", 5, fleet.glob, "light.work", 45, 45)
-    assert ran.returncode != 0 and "did not return" in ran.stdout
+def calls(site, callers, *job):
+    return {caller: functools.partial(call, caller, site.api, *job) for caller in callers}
 
 
-@pytest.mark.long
-@on_pairs((V3008, V3008))
-def test_a_target_that_matches_the_relay_is_awaited_without_joining(site):
-    LightMinions(site.lower, 1, "relayed")
-    since = site.upper.bus.mark()
-    ran = site.upper.salt("-t", 5, "relay*", "light.work", 25, 25)
-    assert (ran.returncode, ran.json()) == (0, {"relayed-000": "relayed-000 worked"})
-    assert not joins(site.upper, since)
+def told(verdicts):
+    return {name: (verdict.code or 0, verdict.results) for name, verdict in verdicts.items()}
 
 
-@pytest.mark.long
-@on_pairs((V3006, V3006), (V3007, V3007))
-def test_auto_stops_once_a_cli_is_seen_asking_by_itself(site):
-    site.relay.reconfigure()
-    fleet = LightMinions(site.lower, 1)
-    for has_joined in (True, False):
+def signals(site, since):
+    """The events with which the relay has steered a caller."""
+    joins = site.upper.bus.find("syndic/relay/2*", lambda data: "jid" not in data, since)
+    return joins + site.upper.bus.find("salt/job/*/[!r]*/relay", since=since)
+
+
+@on_caller_sites((V3008, "absent"))
+def test_a_3008_caller_waits_for_a_long_job_whatever_keys_its_master_holds(caller_site):
+    site = caller_site
+    known = worker(Minion(site.lower, "known"))
+    ProxyMinion(site.lower, "switch")
+    site.lab.prove()
+    site.upper.accept(known.id, known.key)
+    try:
+        first = call("plain", site.api, "known", "glob", {"known": (8, 0)})
         since = site.upper.bus.mark()
-        ran = site.upper.salt("-t", 10, fleet.glob, "light.work", 25, 25)
-        assert (ran.returncode, ran.json()) == (0, {"light-000": "light-000 worked"})
-        assert bool(joins(site.upper, since)) == has_joined
+        proxy = functools.partial(site.upper.cli, "salt", "--out=json", "switch", "test.sleep", 35)
+        job = calls(site, ("plain", *PROGRAMS), "behind", "glob", {"behind": (35, 0)})
+        verdicts = side_by_side(job | {"proxy": proxy})
+    finally:
+        (site.upper.pki_dir / "minions" / known.id).unlink()
+
+    assert (first.code, first.results) == (0, {"known": "worked"})
+    assert verdicts.pop("proxy").json() == {"switch": True}
+    assert told(verdicts) == dict.fromkeys(job, (0, {"behind": "worked"}))
+    site.settle()
+    for event in site.upper.bus.find("salt/job/*/ret/behind", since=since):
+        assert site.upper.job(event.data["jid"]).expected() == {"behind"}
+    assert not site.upper.bus.find("*_poll*", since=since)
+
+
+@pytest.mark.parametrize("is_away_at_a_question", [False, True])
+@on_caller_sites((V3008, "below"))
+def test_a_job_is_awaited_through_a_restart_of_the_relay(caller_site, is_away_at_a_question):
+    site, since = caller_site, caller_site.upper.bus.mark()
+    caller = "plain" if is_away_at_a_question else "salt.state"
+    with ThreadPoolExecutor() as pool:
+        verdict = pool.submit(call, caller, site.api, "behind", "glob", {"behind": (45, 0)})
+        site.upper.bus.wait("salt/job/*/running/relay", since=since)
+        site.relay.kill()
+        if is_away_at_a_question:
+            asks = lambda data: data["fun"] == "saltutil.find_job"  # noqa: E731
+            site.upper.bus.wait_count("salt/job/*/new", 2, asks, since)
+        site.relay.start()
+    assert (verdict.result().code, verdict.result().results) == (0, {"behind": "worked"})
+
+
+@on_caller_sites((V3006, "above"), (V3008, "above"))
+def test_a_late_failure_of_the_minion_with_the_relays_id_is_shown(caller_site):
+    assert_host_minion_is_awaited(caller_site)
+
+
+@on_caller_sites((V3006, "absent"), (V3008, "absent"))
+def test_so_is_one_of_a_minion_that_keeps_a_copy_of_the_key_elsewhere(caller_site):
+    minion = worker(Minion(caller_site.upper, "relay"))
+    caller_site.lab.prove()
+    try:
+        assert_host_minion_is_awaited(caller_site)
+    finally:
+        minion.remove()
+        caller_site.upper.accept("relay", caller_site.relay.key)
+        caller_site.upper.runner("cache.clear_grains", "relay")
+        caller_site.upper.cli("salt-run", "cache.flush", "minions/relay")
+
+
+def assert_host_minion_is_awaited(site):
+    targets = {
+        "grain": "id:*e[hl]*",
+        "glob": "*e[hl]*",
+        "pcre": "relay|behind",
+        "list": ["relay", "behind"],
+        "compound": "G@kernel:Linux and not direct",
+    }
+    jobs = {
+        (kind, seconds): functools.partial(
+            call, "plain", site.api, target, kind, {"relay": (30, 3), "behind": (seconds, 0)}
+        )
+        for kind, target in targets.items()
+        for seconds in ((8, 0) if kind in ("grain", "glob") else (8,))
+    }
+    failure = (1, {"relay": "broke", "behind": "worked"})
+    assert told(side_by_side(jobs)) == dict.fromkeys(jobs, failure)
+
+
+@on_caller_sites((V3008, "above"), (V3008, "below"))
+def test_a_long_job_is_awaited_after_the_minion_with_the_relays_id_has_returned(caller_site):
+    jobs = calls(caller_site, ("plain", "LocalClient"), "*", "glob", {"behind": (35, 0)})
+    everyone = dict.fromkeys(("direct", "behind", "relay"), "worked")
+    assert told(side_by_side(jobs)) == dict.fromkeys(jobs, (0, everyone))
+
+
+@on_caller_sites((V3006, "absent"), (V3008, "absent"))
+def test_a_job_for_all_does_not_wait_for_the_relay_itself(caller_site):
+    site, since = caller_site, caller_site.upper.bus.mark()
+    both = dict.fromkeys(("direct", "behind"), "worked")
+    jobs = {
+        seconds: functools.partial(call, "salt.state", site.api, "*", "glob", {"behind": (seconds, 0)})
+        for seconds in (0, 8, 16)
+    }
+    assert told(side_by_side(jobs)) == dict.fromkeys(jobs, (0, both))
+
+    since = site.upper.bus.mark()
+    ran = site.upper.cli("salt", "--out=json", "*", "test.ping")
+    assert (ran.returncode, ran.json()) == (0, dict.fromkeys(both, True))
+    # Salt logs this as it stops expecting an id. Without it, the caller has waited its time out.
+    assert ran.stderr.count("errors on minion relay") == len(signals(site, since)) == 1
+
+
+@on_caller_sites((V3006, "absent"))
+def test_a_3006_caller_gets_no_help_with_a_long_job(caller_site):
+    assert_no_help(caller_site)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("release", [V3007, *OLD_RELEASES])
+def test_nor_does_one_of_another_release_before_3008(lab, release):
+    site = build_caller_site(lab, release)
+    lab.prove()
+    assert_no_help(site)
+
+
+def assert_no_help(site):
+    site.relay.reconfigure()
+    since = site.upper.bus.mark()
+    verdicts = side_by_side(
+        {
+            target: functools.partial(call, "plain", site.api, target, "glob", {"behind": (8, 0)})
+            for target in ("behind", "*e[hl]*")
+        }
+    )
+    assert told(verdicts) == dict.fromkeys(verdicts, (0, {"behind": "worked"}))
+    assert [verdict.stderr for verdict in verdicts.values()] == ["", ""]
+    assert not signals(site, since)
+
+
+@pytest.mark.long
+def test_a_3008_caller_before_3008_7_waits_too(lab):
+    site = build_caller_site(lab, V3008_4)
+    lab.prove()
+    jobs = calls(site, ("plain", "salt.state"), "behind", "glob", {"behind": (35, 0)})
+    assert told(side_by_side(jobs)) == dict.fromkeys(jobs, (0, {"behind": "worked"}))
+
+
+@pytest.mark.long
+@on_caller_sites((V3008, "absent"))
+def test_without_the_relays_help_a_3008_caller_gives_up(caller_site):
+    caller_site.relay.reconfigure(keep_cli_waiting=False)
+    verdict = call("plain", caller_site.api, "behind", "glob", {"behind": (35, 0)})
+    assert (verdict.code, verdict.results) == (1, {"behind": "silent"})
+
+
+def test_a_minion_with_two_masters_is_awaited_once(lab):
+    top = Master(lab, "top", V3008, {"order_masters": True})
+    lowers = [Master(lab, name, key="site") for name in ("east", "west")]
+    web = worker(Minion(lowers[0], "web", {"master": [lower.address for lower in lowers]}))
+    lowers[1].accept(web.id, web.key)
+    for lower in lowers:
+        Relay(lower, top, f"relay-{lower.name}")
+    lowers[1].bus.wait("salt/minion/web/start")
+    lab.prove()
+
+    ran = top.cli("salt", "--out=json", "web", "test.ping")
+    assert (ran.returncode, ran.json(), ran.stderr) == (0, {"web": True}, "")
+    long = call("plain", top, "web", "glob", {"web": (25, 0)})
+    assert (long.code, long.results) == (0, {"web": "worked"})
+
+
+def test_a_relay_with_an_id_of_its_own_is_not_taken_for_the_minion_beside_it(lab):
+    top, lower = Master(lab, "top", V3008, {"order_masters": True}), Master(lab, "lower")
+    relay = Relay(lower, top, "host", {"id": "site"}, start=False)
+    worker(HostMinion(relay, top))
+    worker(Minion(lower, "web"))
+    for master in (top, lower):
+        master.write_file("work.sls", WORK_STATE)
+    relay.start()
+    top.bus.wait("salt/auth", lambda data: (data["id"], data["act"]) == ("site", "pend"))
+    assert top.cli("salt-key", "-y", "-a", "site").returncode == 0
+    lab.prove()
+
+    verdict = call("salt.state", top, "*", "glob", {"web": (25, 0)})
+    assert (verdict.code, verdict.results) == (0, {"host": "worked", "web": "worked"})
+    assert (top.pki_dir / "minions/host").read_bytes() == key_pair("host").public
+    assert relay.cli("doctor", "--strict").returncode == 0
+
+
+def test_a_long_job_is_awaited_through_three_tiers(lab):
+    top = Master(lab, "top", V3008, {"order_masters": True})
+    middle, bottom = Master(lab, "middle", V3008, {"order_masters": True}), Master(lab, "bottom")
+    worker(Minion(bottom, "deep"))
+    bottom.write_file("work.sls", WORK_STATE)
+    site = Relay(bottom, middle, "site")
+    Relay(middle, top, "region")
+    lab.prove()
+
+    jobs = {
+        (caller, target): functools.partial(call, caller, top, target, "glob", {"deep": (25, 0)})
+        for caller in ("plain", "salt.state")
+        for target in ("deep", "*")
+    }
+    assert told(side_by_side(jobs)) == dict.fromkeys(jobs, (0, {"deep": "worked"}))
+
+    # With the lower relay dead, the upper one must not let a job for all pass.
+    worker(Minion(middle, "near"))
+    middle.write_file("work.sls", WORK_STATE)
+    lab.prove()
+    site.kill()
+    verdict = call("salt.state", top, "*")
+    assert (verdict.code, verdict.results) == (1, {"near": "worked", "region": "silent"})

@@ -150,7 +150,8 @@ impl World {
                 Action::Publish(job) => self.publishing = Some(job),
                 Action::PingLowerMaster => self.relay.on_ping(true, self.now),
                 Action::LookUp { lookup, .. } => self.lookups.push(lookup),
-                Action::ListRelays { .. } | Action::UpdateRecovery(_) => {}
+                Action::AskRelease { upper } => self.relay.on_release(upper, Some(true)),
+                Action::ListRelays { .. } | Action::Survey(_) | Action::UpdateRecovery(_) => {}
             }
         }
     }

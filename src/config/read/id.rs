@@ -1,4 +1,5 @@
-//! The relay's id: `id`, else the `minion_id` file, else the host's name.
+//! The relay's id. Unless `syndic_relay.id` gives one, it is the minion's: `id`, else the `minion_id` file, else the
+//! host's name.
 
 use std::net::Ipv4Addr;
 use std::path::Path;
@@ -16,14 +17,25 @@ pub fn read(minion: &Section, root: &Path) -> String {
     {
         id = format!("{id}.{domain}");
     }
-    // The upper master keeps the key in a file of this name.
-    if id.len() > 255 || id == "." || id == ".." || id.contains(|c: char| c.is_control() || "/\\".contains(c))
-    {
-        let cure = "use at most 255 bytes, with no slash or control character";
-        minion.findings.problem(origin.clone(), format!("{id:?} cannot be an id"), cure);
-    }
+    check(&id, minion, &origin);
     minion.list("id", id.clone().into(), origin);
     id
+}
+
+/// `syndic_relay.id`.
+pub fn own(relay: &Section) -> Option<String> {
+    let id: String = relay.get("id", None)?;
+    check(&id, relay, &relay.origin("id"));
+    Some(id)
+}
+
+/// The upper master keeps the key in a file that has the id as its name.
+fn check(id: &str, section: &Section, origin: &SettingSource) {
+    let is_file_name = !matches!(id, "" | "." | "..") && id.len() <= 255;
+    if !is_file_name || id.contains(|c: char| c.is_control() || "/\\".contains(c)) {
+        let cure = "use at most 255 bytes, with no slash or control character";
+        section.findings.problem(origin.clone(), format!("{id:?} cannot be an id"), cure);
+    }
 }
 
 fn configured(minion: &Section) -> Option<(String, SettingSource)> {

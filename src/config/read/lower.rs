@@ -14,6 +14,8 @@ pub fn read(master: &Section) -> LowerSettings {
     let default = LowerSettings::under(Path::new("/"));
     let root = root_dir(master);
     let cachedir = master.read("cachedir").unwrap_or(default.cachedir);
+    let shared_pki_dir = if master.is_truthy("cluster_id") { master.read("cluster_pki_dir") } else { None };
+    let pki_dir = shared_pki_dir.or_else(|| master.read("pki_dir")).unwrap_or(default.pki_dir);
     let transport = master.get("transport", default.transport);
     let blacklist = master.inside("publisher_acl_blacklist");
     LowerSettings {
@@ -23,6 +25,9 @@ pub fn read(master: &Section) -> LowerSettings {
         transport,
         tls: tls::read(master, transport),
         cachedir: master.show("cachedir", paths::under_root(&root, cachedir)),
+        pki_dir: master.show("pki_dir", paths::under_root(&root, pki_dir)),
+        minion_data_cache: master.get("minion_data_cache", default.minion_data_cache),
+        cache: master.get("cache", default.cache),
         user: master.show("user", master.read("user").unwrap_or_else(host::user)),
         hash_type: master.get("hash_type", default.hash_type),
         job_cache: master.get("job_cache", default.job_cache),

@@ -40,7 +40,7 @@ pub fn load_with(dir: &Path, flags: FlagOverrides) -> Result<Settings, Problems>
     let either = Section::new(&[&minion_map, &master_map], "", &findings);
 
     let root = root_dir(&minion);
-    let id = id::read(&minion, &root);
+    let minion_id = id::read(&minion, &root);
     let mut settings = Settings {
         uppers: uppers::read(&either, &minion),
         master_id: either.get("master_id", None),
@@ -48,14 +48,19 @@ pub fn load_with(dir: &Path, flags: FlagOverrides) -> Result<Settings, Problems>
         mode: either.get("syndic_mode", Mode::default()),
         forward_all_events: either.get("syndic_forward_all_events", false),
         legacy_startup_events: minion.get("enable_legacy_startup_events", true),
-        link: link::read(&minion, &root, &config_dir, &id),
+        link: link::read(&minion, &root, &config_dir, &minion_id),
         process: process::read(&either, &master, &minion, &root, flags),
         lower: lower::read(&Section::new(&[&master_map], "lower.", &findings)),
+        id: id::own(&master.inside(relay::KEY)).unwrap_or_else(|| minion_id.clone()),
         relay: relay::read(&master, &minion),
         notes: Vec::new(),
         origins: Vec::new(),
         config_dir,
-        id,
+        minion_cachedir: paths::under_root(
+            &root,
+            minion.read("cachedir").unwrap_or_else(|| PathBuf::from("/var/cache/salt/minion")),
+        ),
+        minion_id,
     };
     unhonoured::note(&either, &master, &minion);
     findings.check()?;

@@ -8,7 +8,7 @@ use super::value::Size;
 use crate::config::yaml::Yaml;
 use crate::config::{OnViolation, RelaySettings};
 
-const KEY: &str = "syndic_relay";
+pub const KEY: &str = "syndic_relay";
 
 pub fn read(master: &Section, minion: &Section) -> RelaySettings {
     let default = RelaySettings::default();
@@ -71,7 +71,8 @@ fn check_keys(own: &Section, master: &Section, minion: &Section) {
     if minion.node(KEY).is_some() {
         minion.problem(KEY, "is in the minion's config", "move it to the master's");
     }
-    for key in master.keys().filter(|key| *key != KEY) {
+    // A master has an `id` of its own.
+    for key in master.keys().filter(|key| ![KEY, "id"].contains(key)) {
         if known.iter().any(|name| name == key) {
             master.note(key, "has no effect at the top level", format!("indent it under `{KEY}`"));
         } else if strsim::damerau_levenshtein(key, KEY) <= 2 {

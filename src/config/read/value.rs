@@ -7,9 +7,9 @@ use std::time::Duration;
 use serde_json::{Value as Json, json};
 
 use crate::config::Choice;
-use crate::config::files::single_stars;
 use crate::config::units::{LONGEST_SETTING, parse_duration, parse_size};
 use crate::config::yaml::Yaml;
+use crate::salt::target::single_stars;
 
 /// A type that a setting's value can be read as, and shown as.
 pub trait Setting: Sized {

@@ -10,7 +10,7 @@
 //!
 //! Minions choose the ids in these paths, so below `jobs` no link is followed and every read is bounded.
 
-mod folder;
+mod progress;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
@@ -20,10 +20,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+pub use progress::JobProgress;
+
+use super::folder::Folder;
 use crate::config::{HashType, LowerSettings};
 use crate::salt::ids::{Jid, MinionId};
 use crate::salt::msgpack::{Fields, Value};
-use folder::Folder;
 
 /// The largest file that is read. No upper master takes a request of this size.
 pub const MAX_FILE_BYTES: u64 = 64 << 20;

@@ -1,5 +1,6 @@
 //! The events on the lower bus that name the minions of a job.
 
+use super::wait::is_lease;
 use crate::salt::event::{Event, Tag, split_prefix};
 use crate::salt::msgpack::{Kind, Value};
 
@@ -40,11 +41,14 @@ pub fn list_in<'a>(event: &Event<'a>) -> Option<(&'a str, ListKind)> {
 pub fn is_only_a_list(event: &Event, inner: &str) -> bool {
     let Some(minions) = event.fields.get("minions") else { return false };
     let is_whole_list = inner == WHOLE_LIST_EVENT && inner != event.tag;
-    // A relay below that keeps a CLI waiting names itself, under a jid that may be of any form.
-    let names_itself = |(id, _)| minions.items().map(Value::as_str).eq([Some(id)]);
+    // A relay below that steers a caller does so under a jid that may be of any form.
+    let is_signal = |(id, _): (&str, _)| {
+        let is_its_own = |name: &str| name.strip_prefix("./").unwrap_or(name) == id || is_lease(name);
+        minions.len() == 1 && minions.items().filter_map(Value::as_str).any(is_its_own)
+    };
     is_whole_list
         || is_tagged_with_jid(event, inner)
-        || (!inner.contains('/') && split_prefix(event.tag).is_some_and(names_itself))
+        || (!inner.contains('/') && split_prefix(event.tag).is_some_and(is_signal))
 }
 
 fn is_tagged_with_jid(event: &Event, tag: &str) -> bool {

@@ -6,10 +6,6 @@
 //! Say that a job has the minions a and b, and that a relay below then names c. The first list, `[a, b]`, serves
 //! both readers. The second, `[c]`, has no `jid` and so is for the CLI alone. A little later the whole list
 //! `[a, b, c]` follows for the job cache, under a tag that the CLI does not watch.
-//!
-//! The batches of a 3008 CLI share a jid and take each other's events. One that has heard from all that it
-//! expects ends, and reports as lost each minion that it saw in a `new` event of the upper master, even if that
-//! one still runs in a later batch. So while batches overlap, every list names the relay, which never answers.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -30,12 +26,9 @@ use crate::salt::time::Now;
 const WAIT_PER_NAME: Duration = Duration::from_micros(100);
 const MOST_WAITS: u32 = 10;
 
-/// A batch lives at least as long as its master's `syndic_wait`, which is 5 s by default.
-const SHORTEST_BATCH: Duration = Duration::from_secs(6);
-
 /// Adds minions to jobs, and keeps the upper masters' lists up with them.
+#[derive(Default)]
 pub struct MinionLists {
-    relay_id: String,
     /// The jobs whose list in an upper job cache is out of date.
     outdated: BTreeMap<Jid, OutdatedList>,
 }
@@ -47,10 +40,6 @@ struct OutdatedList {
 }
 
 impl MinionLists {
-    pub fn new(relay_id: &str) -> Self {
-        Self { relay_id: relay_id.into(), outdated: BTreeMap::new() }
-    }
-
     /// Whether no list waits to be sent.
     pub fn is_idle(&self) -> bool {
         self.outdated.is_empty()
@@ -69,7 +58,13 @@ impl MinionLists {
         let limit = jobs.most_bytes_of_minions();
         let Some(mut job) = jobs.get_mut(jid) else { return };
         let (mut new, mut is_too_long) = (Vec::new(), false);
-        for minion in minions.filter(|minion| MinionId::is_valid(minion) && !relays.is_only_a_relay(minion)) {
+        for minion in minions.filter(|minion| MinionId::is_valid(minion)) {
+            if let Some(relay) = relays.only_a_relay(minion) {
+                if !job.relays.contains(relay) {
+                    job.relays.push(relay.clone());
+                }
+                continue;
+            }
             let is_full = job.expected.bytes() >= limit;
             if if is_full { !job.expected.contains(minion) } else { job.expected.add(minion) } {
                 new.push(minion);
@@ -83,7 +78,7 @@ impl MinionLists {
             let was_listed = job.listed.has(upper);
             outbox.introduce(upper, &mut job, now);
             if was_listed || is_too_long {
-                let list = MapBuilder::new().put("minions", self.for_cli(&job, &new)).finish();
+                let list = MapBuilder::new().put("minions", &new).finish();
                 outbox.push(
                     UpperSet::only(upper),
                     gate(ItemKind::List, &job, now).item(&list),
@@ -93,16 +88,6 @@ impl MinionLists {
                 self.mark_outdated(&job, now);
             }
         }
-    }
-
-    /// The names for a CLI that has had an earlier list.
-    fn for_cli<'a>(&'a self, job: &'a Job, new: &[&'a str]) -> Vec<&'a str> {
-        if !job.has_overlap {
-            return new.to_vec();
-        }
-        // Each batch listens from its own start, so it has missed the earlier lists.
-        let untracked = new.iter().copied().filter(|minion| !job.expected.contains(minion));
-        job.expected.silent().chain(untracked).chain([self.relay_id.as_str()]).collect()
     }
 
     /// For a job that nobody announced, the minions that answer are the list. `limit` bounds its bytes.
@@ -133,15 +118,11 @@ impl MinionLists {
             self.mark_outdated(job, now);
         }
         let named = event.fields.get("minions").filter(|minions| minions.kind() == Kind::Array)?;
-        // The CLI reads this event as a list too. While batches overlap a list must name the relay, and this one
-        // cannot, since the job cache stores it. So it names nobody.
-        let has_overlap = job.is_some_and(|job| job.has_overlap);
-        if !has_overlap && relays.is_empty() {
+        if relays.is_empty() {
             return None;
         }
-        let is_left_out =
-            |minion: &Value| has_overlap || minion.as_str().is_some_and(|id| relays.is_only_a_relay(id));
-        let kept: Vec<_> = named.items().filter(|minion| !is_left_out(minion)).collect();
+        let is_relay = |minion: &Value| minion.as_str().is_some_and(|id| relays.only_a_relay(id).is_some());
+        let kept: Vec<_> = named.items().filter(|minion| !is_relay(minion)).collect();
         (kept.len() < named.len()).then(|| kept.packed())
     }
 
@@ -164,12 +145,4 @@ impl MinionLists {
         let due = (now.mono + wait).min(since + wait * MOST_WAITS);
         self.outdated.insert(job.jid.clone(), OutdatedList { since, due });
     }
-}
-
-/// Notes a publication of the job, and says whether it is a batch beside an earlier one.
-pub fn note_batch(job: &mut Job, at: Now) -> bool {
-    let previous = std::mem::replace(&mut job.last_published, at.mono);
-    let is_beside = job.expected.silent_count() > 0 || at.mono < previous + SHORTEST_BATCH;
-    job.has_overlap = job.publications > 1 && is_beside;
-    job.has_overlap
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::publish_queue::AdmittedJob;
+use super::admitted::{AdmittedJob, Purpose};
 use crate::queue::ItemFlags;
 use crate::relay::action::RecoveryUpdate;
 use crate::relay::counts::{Reason, ReasonCounts};
@@ -43,6 +43,9 @@ impl JobFates {
         outbox: &mut Outbox,
         now: Now,
     ) {
+        if job.purpose == Purpose::Poll {
+            return tracing::debug!("Poll {}: {answer:?}", job.jid);
+        }
         let mut ran = |fate, how: fmt::Arguments| {
             self.counts[job.upper].trace(fate, format_args!("Job {} {how}", job.jid));
             if let Some(mut job) = jobs.get_mut(job.jid.as_str()) {
@@ -75,6 +78,11 @@ impl JobFates {
         outbox: &mut Outbox,
         now: Now,
     ) {
+        match job.purpose {
+            Purpose::Work => outbox.ask(job.survey(Some((fate, why.into())))),
+            Purpose::Question => {}
+            Purpose::Poll => return tracing::debug!("Poll {} was not published: {why}", job.jid),
+        }
         let AdmittedJob { upper, jid, fun, user, run, .. } = job;
         let name = outbox.name(upper);
         self.counts[upper]

@@ -1,9 +1,11 @@
 //! The way down, from an upper master's publication to the lower master's request port.
 //!
 //! ```text
-//! parse ──► arrived ──► admit: not looped, not run before ──► callers: its target ──► publish queue ──► fates
+//! parse ──► arrived ──► admit: not looped, not run before ──► publish queue ──► fates
+//!                          the relay's own polls ──────────────┘
 //! ```
 
+mod admitted;
 mod fates;
 mod publish_queue;
 mod request;
@@ -12,10 +14,11 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
+use admitted::{AdmittedJob, JOB_OVERHEAD, Purpose};
 use fates::{JobFates, change_history};
-use publish_queue::{AdmittedJob, JOB_OVERHEAD, PublishQueue};
+use publish_queue::PublishQueue;
 
-use super::callers::Callers;
+use super::callers::{Callers, CallersContext};
 use super::ids::UpperId;
 use super::jobs::{JobFate, JobOrigin, JobTable, Publication, PublishState, RecordSearch, load, run_key};
 use super::loops::RingGuard;
@@ -52,6 +55,15 @@ pub struct DownContext<'a> {
     pub now: Now,
 }
 
+impl DownContext<'_> {
+    fn callers(&mut self) -> (&mut Callers, CallersContext<'_>) {
+        (
+            self.callers,
+            CallersContext { site: self.site, jobs: self.jobs, outbox: self.outbox, now: self.now },
+        )
+    }
+}
+
 /// A publication, and when it came from which master.
 struct ArrivedJob {
     upper: UpperId,
@@ -82,8 +94,8 @@ impl Downstream {
         self.arrived.iter().find(|job| job.publication.jid == *jid).map(|job| job.upper)
     }
 
-    pub fn on_publication(&mut self, upper: UpperId, load: &[u8], outbox: &Outbox, now: Now) {
-        let name = outbox.name(upper);
+    pub fn on_publication(&mut self, upper: UpperId, load: &[u8], cx: &mut DownContext) {
+        let (name, now) = (cx.outbox.name(upper), cx.now);
         match Publication::parse(load) {
             Ok(publication) => {
                 tracing::debug!(
@@ -91,6 +103,11 @@ impl Downstream {
                     publication.jid,
                     load::function_name(&publication.fields())
                 );
+                if let Some(about) = publication.asks_about() {
+                    self.queue.on_timeout_passed(&about, now.mono);
+                }
+                let (callers, mut cx) = cx.callers();
+                callers.on_arrival(upper, &publication, &mut cx);
                 let bytes = load.len() + JOB_OVERHEAD;
                 self.arrived_bytes += bytes;
                 self.arrived.push_back(ArrivedJob {
@@ -137,7 +154,8 @@ impl Downstream {
 
     fn admit(&mut self, ArrivedJob { upper, publication, at, .. }: ArrivedJob, cx: &mut DownContext) {
         let (jid, fields) = (&publication.jid, publication.fields());
-        let began_below = cx.jobs.get(jid.as_str()).is_some_and(|job| job.origin == JobOrigin::Below);
+        let began_below = cx.jobs.get(jid.as_str()).is_some_and(|job| job.origin == JobOrigin::Below)
+            || cx.callers.waits.polls.is_own(jid.as_str());
         if began_below || load::bears_master_id(&fields, self.settings.master_id.as_deref()) {
             self.fates.counts[upper]
                 .trace(JobFate::Looped, format_args!("Job {jid} began below, and is not run again"));
@@ -161,10 +179,11 @@ impl Downstream {
             job.record = needs_record.then(|| load::public_part(&fields));
         }
         job.publications += 1;
-        job.publish_state = PublishState::Waiting;
+        (job.publish_state, job.is_accounted_for) = (PublishState::Waiting, false);
         drop(job);
 
-        let target = cx.callers.on_publication(upper, &publication, cx.jobs, cx.outbox, at);
+        let (callers, callers_cx) = cx.callers();
+        callers.on_admitted(upper, &publication, &mut CallersContext { now: at, ..callers_cx });
         let admitted = AdmittedJob {
             upper,
             jid: jid.clone(),
@@ -172,12 +191,10 @@ impl Downstream {
             user: fields.text("user").unwrap_or_default().to_owned(),
             run,
             deadline: at.mono + publication.timeout(),
-            publish: request::for_lower_master(
-                &publication,
-                cx.outbox.name(upper),
-                target.as_deref(),
-                &self.settings,
-            ),
+            publish: request::for_lower_master(&publication, cx.outbox.name(upper), &self.settings),
+            arrived: at.mono,
+            purpose: if publication.asks_about().is_some() { Purpose::Question } else { Purpose::Work },
+            is_named_above: false,
         };
         let waiting = self.queue.bytes();
         if waiting > 0 && self.arrived_bytes + waiting + admitted.bytes() > MAX_WAITING_BYTES {
@@ -189,6 +206,12 @@ impl Downstream {
 
     /// Asks for the next publish or ping, if one is due.
     pub fn start_publish(&mut self, cx: &mut DownContext) {
+        while let Some(poll) = cx.callers.waits.polls.take() {
+            if self.queue.bytes() < MAX_WAITING_BYTES / 2 {
+                let publish = request::for_poll(&poll, cx.outbox.name(poll.upper), &self.settings);
+                self.queue.push(AdmittedJob::poll(poll.upper, poll.jid, publish, cx.now.mono));
+            }
+        }
         if self.queue.is_unreachable() {
             self.expire(cx);
         }
@@ -200,16 +223,27 @@ impl Downstream {
     pub fn on_published(&mut self, answer: Published, cx: &mut DownContext) {
         // A late answer ends a stall, but the jobs that ran out of time during it must not run.
         self.expire(cx);
-        match self.queue.on_published(&answer, cx.now.mono) {
-            Some(job) => self.fates.on_answer(job, answer, cx.jobs, cx.outbox, cx.now),
-            None => self.expire(cx),
+        let Some(job) = self.queue.on_published(&answer, cx.now.mono) else { return self.expire(cx) };
+        let minions = match &answer {
+            Published::Accepted { minions } => Some(&minions[..]),
+            Published::NoMatch => Some(&[][..]),
+            _ => None,
+        };
+        if let (Some(minions), Purpose::Work) = (minions, job.purpose) {
+            let (callers, mut cx) = cx.callers();
+            callers.on_published(&job.jid, minions, &mut cx);
         }
+        self.fates.on_answer(job, answer, cx.jobs, cx.outbox, cx.now);
     }
 
+    /// Gives up on the jobs whose time has run out, and has the minions named of those that are held.
     pub fn expire(&mut self, cx: &mut DownContext) {
         for job in self.queue.take_expired(cx.site.is_bus_connected(), cx.now.mono) {
             let why = "its timeout passed while the lower master did not answer";
             self.fates.give_up(job, JobFate::Expired, why, cx.jobs, cx.outbox, cx.now);
+        }
+        for job in self.queue.newly_held(cx.site.is_bus_connected(), cx.now.mono) {
+            cx.outbox.ask(job.survey(None));
         }
     }
 

@@ -3,19 +3,20 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::admitted::{AdmittedJob, Purpose};
 use crate::relay::action::Action;
-use crate::relay::ids::UpperId;
 use crate::salt::ids::Jid;
-use crate::salt::publish::{Publish, Published};
-
-/// What a waiting job costs besides its load.
-pub const JOB_OVERHEAD: usize = 512;
+use crate::salt::publish::Published;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const PING_PAUSE: Duration = Duration::from_secs(1);
 
 /// A lower master that takes this long over one job has stalled. Salt's own client waits no longer by default.
 const STALL: Duration = Duration::from_secs(5);
+
+/// A caller that has heard of no minion here may end at its `syndic_wait`, 5 s by default, and report success. So
+/// it is told the minions of a job that has been held for this long.
+const HELD: Duration = Duration::from_millis(1500);
 
 /// How long minions may take to find a master that has restarted. A job published sooner misses them.
 const MINIONS_RETURN: Duration = Duration::from_secs(12);
@@ -33,19 +34,6 @@ pub struct PublishQueue {
     resume_at: Option<Instant>,
     is_pinging: bool,
     ping_at: Option<Instant>,
-}
-
-/// A job that is to run below.
-pub struct AdmittedJob {
-    pub upper: UpperId,
-    pub jid: Jid,
-    pub fun: String,
-    pub user: String,
-    /// Its key in the history.
-    pub run: u64,
-    /// When its caller stops waiting.
-    pub deadline: Instant,
-    pub publish: Publish,
 }
 
 impl PublishQueue {
@@ -117,6 +105,25 @@ impl PublishQueue {
         }
     }
 
+    /// The job's caller has asked about it. It may have published the job with a longer timeout than it waits.
+    pub fn on_timeout_passed(&mut self, jid: &Jid, now: Instant) {
+        self.waiting
+            .iter_mut()
+            .filter(|job| job.jid == *jid)
+            .for_each(|job| job.deadline = job.deadline.min(now));
+    }
+
+    /// The jobs that wait for a master that is away or slow, each once.
+    pub fn newly_held(&mut self, is_bus_connected: bool, now: Instant) -> Vec<&AdmittedJob> {
+        let is_slow = self.publishing.as_ref().is_some_and(|(_, sent)| now >= *sent + HELD);
+        if is_bus_connected && !self.is_unreachable && !is_slow && Some(now) >= self.resume_at {
+            return Vec::new();
+        }
+        let all = self.publishing.iter_mut().map(|(job, _)| job).chain(&mut self.waiting);
+        let held = all.filter(|job| job.purpose == Purpose::Work && now >= job.arrived + HELD);
+        held.filter_map(|job| (!std::mem::replace(&mut job.is_named_above, true)).then_some(&*job)).collect()
+    }
+
     /// Removes the jobs whose callers have stopped waiting, if the master is away or stalled.
     pub fn take_expired(&mut self, is_bus_connected: bool, now: Instant) -> VecDeque<AdmittedJob> {
         let is_away = !is_bus_connected || self.is_stalled(now);
@@ -127,11 +134,5 @@ impl PublishQueue {
         (expired, self.waiting) = self.waiting.drain(..).partition(|job| job.deadline < now);
         self.bytes -= expired.iter().map(AdmittedJob::bytes).sum::<usize>();
         expired
-    }
-}
-
-impl AdmittedJob {
-    pub fn bytes(&self) -> usize {
-        self.publish.body.len() + JOB_OVERHEAD
     }
 }

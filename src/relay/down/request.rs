@@ -1,9 +1,10 @@
-//! The request that publishes an upper master's job again below.
+//! The requests that publish a job below: an upper master's, or a poll of the relay's own.
 
 use crate::config::Settings;
+use crate::relay::callers::Poll;
 use crate::relay::jobs::Publication;
 use crate::salt::msgpack::{MapBuilder, Raw, Value};
-use crate::salt::publish::{ORIGIN_KEY, Publish, RELAY_KEY};
+use crate::salt::publish::{FIND_JOB, ORIGIN_KEY, Publish, RELAY_KEY};
 
 /// Keys that a publication has at its top level and that a master takes among the `kwargs`.
 const OPTIONS: [&str; 7] = ["metadata", "delimiter", "ret_config", "start_event", "master_id", "id", "user"];
@@ -11,13 +12,8 @@ const OPTIONS: [&str; 7] = ["metadata", "delimiter", "ret_config", "start_event"
 /// Options that can write files as root, and so would widen an ACL.
 const POWERFUL_OPTIONS: [&str; 3] = ["ret_kwargs", "module_executors", "executor_opts"];
 
-/// `origin` is the upper master's name, and `target` a packed `tgt` to use instead of the job's own.
-pub fn for_lower_master(
-    job: &Publication,
-    origin: &str,
-    target: Option<&[u8]>,
-    settings: &Settings,
-) -> Publish {
+/// `origin` is the upper master's name.
+pub fn for_lower_master(job: &Publication, origin: &str, settings: &Settings) -> Publish {
     let fields = job.fields();
     let get = |key| fields.get(key);
     // An empty list would also lift the limits that the lower master itself puts on this user.
@@ -42,7 +38,7 @@ pub fn for_lower_master(
     let mut load = MapBuilder::new();
     load.put("jid", &job.jid)
         .put("user", user.unwrap_or(&settings.lower.user))
-        .put("tgt", target.or(get("tgt").map(Value::raw)).map(Raw))
+        .put("tgt", get("tgt"))
         .put("tgt_type", fields.text("tgt_type").unwrap_or("glob"))
         .put("fun", get("fun"))
         .put("arg", Raw(get("arg").map_or(b"\x90", Value::raw)))
@@ -54,6 +50,19 @@ pub fn for_lower_master(
     };
     let (fields, body) = load.into_parts();
     Publish { fields, body, restricted: auth_list.is_some() }
+}
+
+/// It goes under the user of the job that it is about, as a caller's own question would.
+pub fn for_poll(poll: &Poll, origin: &str, settings: &Settings) -> Publish {
+    let mut kwargs = MapBuilder::new();
+    kwargs.put(ORIGIN_KEY, origin).put(RELAY_KEY, &settings.id).put("nocache", true);
+    let user = poll.user.as_ref().filter(|_| settings.relay.forward_user);
+    let mut load = MapBuilder::new();
+    load.put("jid", &poll.jid).put("user", user.unwrap_or(&settings.lower.user));
+    load.put("tgt", &poll.minions).put("tgt_type", "list").put("fun", FIND_JOB).put("arg", [&poll.about]);
+    load.put("ret", "").put("kwargs", kwargs);
+    let (fields, body) = load.into_parts();
+    Publish { fields, body, restricted: false }
 }
 
 /// Minions write to a master's `ext_job_cache` only because its clients add that to each job's returners.

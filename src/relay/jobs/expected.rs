@@ -36,6 +36,10 @@ impl ExpectedMinions {
         self.has_answered.contains_key(&key(minion))
     }
 
+    pub fn is_silent(&self, minion: &str) -> bool {
+        self.has_answered.get(&key(minion)) == Some(&false)
+    }
+
     pub fn len(&self) -> usize {
         self.has_answered.len()
     }
@@ -53,8 +57,7 @@ impl ExpectedMinions {
     }
 
     pub fn silent(&self) -> impl Iterator<Item = &str> {
-        let silent = self.names().filter(|minion| self.has_answered.get(&key(minion)) == Some(&false));
-        silent.take(self.silent_count())
+        self.names().filter(|minion| self.is_silent(minion)).take(self.silent_count())
     }
 
     pub fn bytes(&self) -> usize {

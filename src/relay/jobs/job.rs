@@ -6,10 +6,7 @@ use super::expected::ExpectedMinions;
 use crate::queue::Track;
 use crate::relay::counts::reasons;
 use crate::relay::ids::{UpperId, UpperSet};
-use crate::salt::ids::Jid;
-
-/// The function with which a CLI asks minions whether they are still running its job.
-pub const FIND_JOB: &str = "saltutil.find_job";
+use crate::salt::ids::{Jid, MinionId};
 
 /// All that is kept under one jid: where the job came from, who is to answer it, and what each upper master has
 /// been told of it so far. The batches of a 3008 CLI share a jid, and so one `Job`.
@@ -33,10 +30,11 @@ pub struct Job {
     pub expected: ExpectedMinions,
     /// How many publications were run under this jid.
     pub publications: u32,
-    pub last_published: Instant,
     pub publish_state: PublishState,
-    /// Whether its latest publication is a batch that a 3008 CLI runs beside an earlier one.
-    pub has_overlap: bool,
+    /// Whether the caller of the latest publication has been told of each minion that the lower master has for it.
+    pub is_accounted_for: bool,
+    /// The relays below that the lower master counts among the job's minions.
+    pub relays: Vec<MinionId>,
     pub answered: u64,
     pub failed: u64,
     /// How many of its returns were acknowledged. One that goes to several upper masters counts for each.
@@ -116,9 +114,9 @@ impl Job {
             listed: UpperSet::NONE,
             expected: ExpectedMinions::default(),
             publications: 0,
-            last_published: now,
             publish_state: PublishState::NotSeen,
-            has_overlap: false,
+            is_accounted_for: true,
+            relays: Vec::new(),
             answered: 0,
             failed: 0,
             delivered: 0,
@@ -132,6 +130,7 @@ impl Job {
 
     /// The memory that it takes beyond its own size.
     pub(super) fn heap_bytes(&self) -> usize {
-        self.fun.len() + self.record.as_ref().map_or(0, |record| record.len()) + self.expected.bytes()
+        let record = self.record.as_ref().map_or(0, |record| record.len());
+        self.fun.len() + record + self.expected.bytes() + size_of_val(&*self.relays)
     }
 }

@@ -8,6 +8,6 @@ mod publication;
 mod table;
 
 pub use history::{HistoryChange, REMEMBERED_JOBS, run_key};
-pub use job::{FIND_JOB, Job, JobFate, JobOrigin, PublishState, RecordSearch};
+pub use job::{Job, JobFate, JobOrigin, PublishState, RecordSearch};
 pub use publication::Publication;
 pub use table::JobTable;

@@ -6,6 +6,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use crate::salt::ids::Jid;
 use crate::salt::msgpack::{Fields, OwnedFields, Value};
+use crate::salt::publish::FIND_JOB;
 
 /// Salt's default `timeout`, for a publication that names none.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -39,6 +40,15 @@ impl Publication {
             .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
             .unwrap_or(DEFAULT_TIMEOUT)
             .min(LONGEST_TIMEOUT)
+    }
+
+    /// The job that this one asks about, if it is a `find_job` for a list of ids, as callers send.
+    pub fn asks_about(&self) -> Option<Jid> {
+        let fields = self.fields();
+        if (fields.text("fun"), fields.text("tgt_type")) != (Some(FIND_JOB), Some("list")) {
+            return None;
+        }
+        Jid::new(fields.get("arg")?.items().next()?.as_str()?)
     }
 
     /// The same for two publications that run the same thing on the same minions.

@@ -1,8 +1,9 @@
 //! Jobs as `status` shows them.
 
 use crate::relay::counts::Reason;
-use crate::relay::jobs::{FIND_JOB, Job, JobFate, JobOrigin, JobTable, PublishState};
+use crate::relay::jobs::{Job, JobFate, JobOrigin, JobTable, PublishState};
 use crate::relay::outbox::Outbox;
+use crate::salt::publish::FIND_JOB;
 use crate::salt::time::Now;
 use crate::status::{JobDetail, JobStatus};
 

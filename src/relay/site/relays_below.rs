@@ -6,7 +6,7 @@
 //! To leave an id out is to stop waiting for it, so no event is believed: any minion can fire a relay's tags. Such a
 //! tag only makes the relay read the master's own list of its syndics, which is the one that Salt's CLI goes by.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use crate::backoff::Backoff;
@@ -15,6 +15,7 @@ use crate::salt::event::split_prefix;
 use crate::salt::ids::MinionId;
 
 const MAX_RELAYS: usize = 4096;
+const MAX_MINIONS: usize = 50_000;
 
 /// A relay's first events can overtake the request that puts it on the master's list, so that is read for this long.
 const LISTING_TIME: Duration = Duration::from_secs(3);
@@ -23,26 +24,39 @@ const LISTING_PAUSES: Backoff = Backoff::new(Duration::from_millis(2), Duration:
 /// The ids that are known to be relays or syndics, so that they can be left out of a job's expected minions.
 #[derive(Default)]
 pub struct RelaysBelow {
-    /// For each, whether a minion answers under the same id, as one on the relay's host often does.
-    is_also_minion: BTreeMap<MinionId, bool>,
+    relays: BTreeMap<MinionId, RelayBelow>,
+    /// The minions that they have named, of which the lower master has no record.
+    minions: BTreeSet<String>,
     /// Given while the master's list is being read: until when, and with which pauses.
     listing: Option<(Instant, Backoff)>,
+}
+
+/// What has been seen of one relay or syndic.
+#[derive(Default)]
+struct RelayBelow {
+    /// Whether a minion answers under the same id, as one on the relay's host often does.
+    is_also_minion: bool,
+    last_heard: Option<Instant>,
 }
 
 impl RelaysBelow {
     /// Takes the ids on the master's list.
     pub fn add(&mut self, ids: &[String]) {
         for id in ids.iter().filter_map(|id| MinionId::new(id)) {
-            if self.is_also_minion.len() < MAX_RELAYS {
-                self.is_also_minion.entry(id).or_default();
+            if self.relays.len() < MAX_RELAYS {
+                self.relays.entry(id).or_default();
             }
         }
     }
 
-    /// Has the master's list read, if this is the start event or a prefixed tag of a relay that is not known.
+    /// Notes that a relay was heard. Has the master's list read, if this is the start event or a prefixed tag of a relay that is not known.
     pub fn on_tag(&mut self, tag: &str, own_id: &str, now: Instant) -> Option<Action> {
         let (id, _) = split_prefix(tag.strip_prefix("salt/").unwrap_or(tag))?;
-        if id == own_id || self.is_also_minion.contains_key(id) {
+        if let Some(relay) = self.relays.get_mut(id) {
+            relay.last_heard = Some(now);
+            return None;
+        }
+        if id == own_id {
             return None;
         }
         let is_listing = self.listing.is_some();
@@ -58,20 +72,38 @@ impl RelaysBelow {
     }
 
     pub fn note_minion(&mut self, id: &str) {
-        if let Some(is_also_minion) = self.is_also_minion.get_mut(id) {
-            *is_also_minion = true;
+        if let Some(relay) = self.relays.get_mut(id) {
+            relay.is_also_minion = true;
         }
     }
 
-    pub fn is_only_a_relay(&self, id: &str) -> bool {
-        self.is_also_minion.get(id) == Some(&false)
+    /// Takes the ids of a list that came from below.
+    pub fn note_their_minions<'a>(&mut self, ids: impl Iterator<Item = &'a str>) {
+        for id in ids.filter(|id| MinionId::is_valid(id)) {
+            if !self.relays.is_empty() && self.minions.len() < MAX_MINIONS && !self.minions.contains(id) {
+                self.minions.insert(id.into());
+            }
+        }
+    }
+
+    pub fn their_minions(&self) -> impl Iterator<Item = &str> {
+        self.minions.iter().map(String::as_str)
+    }
+
+    /// The id, if it is a relay's and no minion's.
+    pub fn only_a_relay(&self, id: &str) -> Option<&MinionId> {
+        self.relays.get_key_value(id).filter(|(_, relay)| !relay.is_also_minion).map(|(id, _)| id)
+    }
+
+    pub fn last_heard(&self, id: &MinionId) -> Option<Instant> {
+        self.relays.get(id)?.last_heard
     }
 
     pub fn is_empty(&self) -> bool {
-        self.is_also_minion.is_empty()
+        self.relays.is_empty()
     }
 
     pub fn ids(&self) -> Vec<String> {
-        self.is_also_minion.keys().map(ToString::to_string).collect()
+        self.relays.keys().map(ToString::to_string).collect()
     }
 }

@@ -24,9 +24,21 @@ pub fn forward(event: &Event, settings: &Settings, cx: &mut UpContext) -> Result
         return Err(reason);
     }
 
+    // The job's caller reads these events too. An `error` in one ends the `salt` command at once, with exit code 0,
+    // and `missing` fails minions that other masters have.
+    let is_from_above = |jid| cx.jobs.history.origin(jid).is_some();
+    let (moves_error, empties_missing) = match Tag::of(inner) {
+        Tag::Error { jid } => (is_from_above(jid), false),
+        Tag::New { jid } => {
+            (false, fields.get("missing").is_some_and(Value::is_truthy) && is_from_above(jid))
+        }
+        _ => (false, false),
+    };
     let mut added = MapBuilder::new();
-    let annotates = cx.outbox.annotates() || loops::is_probe(tag);
-    added.put_some(annotation::KEY, annotates.then(|| annotation::extend(fields, &settings.id, None)));
+    let annotates = cx.outbox.annotates() || loops::is_probe(tag) || moves_error;
+    let moved: &[_] = if moves_error { &["error"] } else { &[] };
+    added.put_some(annotation::KEY, annotates.then(|| annotation::extend_event(fields, &settings.id, moved)));
+    added.put_some("missing", empties_missing.then(Vec::<&str>::new));
     let minions = cx.callers.lists.rewrite_announcement(event, inner, &cx.site.relays_below, cx.jobs, cx.now);
     added.put_some("minions", minions.as_deref().map(Raw));
     let exposure = Exposure::of(inner, settings.relay.forward_runner_data);
@@ -34,6 +46,8 @@ pub fn forward(event: &Event, settings: &Settings, cx: &mut UpContext) -> Result
         b"_stamp" => false,
         b"_relay" => !annotates,
         _ if key == annotation::PEER_KEY.as_bytes() => false,
+        b"error" if moves_error => false,
+        b"missing" if empties_missing => false,
         b"minions" if minions.is_some() => false,
         _ => exposure.shows(key),
     };

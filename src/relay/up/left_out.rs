@@ -19,6 +19,8 @@ reasons! {
         StateError = "state_error",
         /// The relay sends its own list instead.
         MinionList = "minion_list",
+        /// Of a `find_job` that the relay published for itself.
+        OwnPoll = "own_poll",
         RetriedPublish = "retried_publish",
         /// An order for the lower master's reactor, with that master's key in it.
         ReactorOrder = "reactor_order",

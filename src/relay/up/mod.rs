@@ -35,7 +35,7 @@ use returns::ReturnForwarder;
 use violations::Violations;
 
 use super::action::{Lookup, LookupAnswer};
-use super::callers::list_events;
+use super::callers::list_events::{self, ListKind};
 use super::ids::UpperId;
 use crate::config::Settings;
 use crate::salt::event::{BadEvent, Event, Tag};
@@ -72,7 +72,12 @@ impl Upstream {
             Err(fault) => return self.skip(body, fault),
         };
         let fields = &event.fields;
-        if let Tag::Return { jid, minion } = Tag::of(event.tag) {
+        if cx.callers.waits.polls.is_in_tag(event.tag) {
+            if let Tag::Return { jid, minion } = Tag::of(event.tag) {
+                cx.callers.on_poll_answer(jid, minion, fields);
+            }
+            self.left_out.filtered.count(Filtered::OwnPoll);
+        } else if let Tag::Return { jid, minion } = Tag::of(event.tag) {
             let (left_out, violations) = (&mut self.left_out, &mut self.violations);
             if let Some(facts) =
                 check::check((jid, minion), fields, source, left_out, violations, cx.outbox, cx.now)
@@ -88,7 +93,8 @@ impl Upstream {
             if let Err(reason) = events::forward(&event, &self.settings, cx) {
                 self.left_out.filtered.count(reason);
             }
-            if let Some((jid, kind)) = list_events::list_in(&event).filter(|(jid, _)| Jid::is_valid(jid)) {
+            let is_wanted = |jid: &str| Jid::is_valid(jid) && !cx.callers.waits.polls.is_own(jid);
+            if let Some((jid, kind)) = list_events::list_in(&event).filter(|(jid, _)| is_wanted(jid)) {
                 self.resolve(JobEvent::List(ListEvent { jid, kind, fields }), cx);
             }
         }
@@ -133,9 +139,20 @@ impl Upstream {
             JobEvent::Return(ret) => self.returns.forward(ret, &mut self.left_out, &mut self.violations, cx),
             JobEvent::List(list) => {
                 self.resolver.take_announcement(list, cx);
-                let minions =
-                    list.fields.get("minions").into_iter().flat_map(Value::items).filter_map(Value::as_str);
-                cx.callers.lists.expect(list.jid, minions, &cx.site.relays_below, cx.jobs, cx.outbox, cx.now);
+                let minions = || {
+                    list.fields.get("minions").into_iter().flat_map(Value::items).filter_map(Value::as_str)
+                };
+                if list.kind == ListKind::Relayed {
+                    cx.site.relays_below.note_their_minions(minions());
+                }
+                cx.callers.lists.expect(
+                    list.jid,
+                    minions(),
+                    &cx.site.relays_below,
+                    cx.jobs,
+                    cx.outbox,
+                    cx.now,
+                );
             }
         }
     }

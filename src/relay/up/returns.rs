@@ -50,7 +50,6 @@ impl ReturnForwarder {
             return withhold(ret, Filtered::ClusterMode, left_out, cx.outbox);
         }
         cx.site.relays_below.note_minion(ret.minion);
-        cx.callers.keep_waiting.on_return(ret.fields, cx.outbox, cx.now);
 
         let limit = cx.jobs.most_bytes_of_minions();
         let mut job = cx.jobs.get_mut(ret.jid).expect("the resolver has put the job in the table");
@@ -65,6 +64,7 @@ impl ReturnForwarder {
             job.answered += 1;
             job.failed += u64::from(has_failed(ret.fields));
         }
+        cx.callers.on_return(job, ret.minion, cx.site, cx.outbox, cx.now);
 
         let named = cx.outbox.named_by(ret.fields);
         let is_bound = matches!(job.origin, JobOrigin::Upper(_)) || named.is_some();
@@ -152,7 +152,7 @@ fn item(
     let repaired: Vec<_> = filled.iter().map(|(field, _)| *field).collect();
     let marks =
         Marks { rebuilt, restored: ret.facts.restoration == Restoration::Restored, repaired: &repaired };
-    added.put_some(annotation::KEY, relay_id.map(|id| annotation::extend(ret.fields, id, Some(&marks))));
+    added.put_some(annotation::KEY, relay_id.map(|id| annotation::extend_return(ret.fields, id, &marks)));
     let keep = |key: &[u8]| match key {
         b"_stamp" => false,
         b"_relay" => relay_id.is_none(),

@@ -1,0 +1,76 @@
+//! A job that is to run below.
+
+use std::time::{Duration, Instant};
+
+use crate::relay::action::{Action, SiteQuery, UnpublishedJob};
+use crate::relay::ids::UpperId;
+use crate::relay::jobs::JobFate;
+use crate::salt::ids::Jid;
+use crate::salt::msgpack::Value;
+use crate::salt::publish::{FIND_JOB, Publish};
+use crate::salt::target::Target;
+
+/// What a waiting job costs besides its load.
+pub const JOB_OVERHEAD: usize = 512;
+
+/// The answers to a poll that has waited longer would come too late.
+const POLL_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// The request that publishes a job, with what it takes to say what became of it.
+pub struct AdmittedJob {
+    pub upper: UpperId,
+    pub jid: Jid,
+    pub fun: String,
+    pub user: String,
+    /// Its key in the history.
+    pub run: u64,
+    pub arrived: Instant,
+    /// When its caller stops waiting.
+    pub deadline: Instant,
+    pub publish: Publish,
+    pub purpose: Purpose,
+    /// Whether its minions have been looked up for the caller while it was held.
+    pub is_named_above: bool,
+}
+
+/// Who is owed word of a job that could not be published.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// The operator and its caller.
+    Work,
+    /// The operator alone. It is a caller's `find_job`, and a failure would take the minion off that caller's list.
+    Question,
+    /// Nobody. It is the relay's own.
+    Poll,
+}
+
+impl AdmittedJob {
+    pub fn poll(upper: UpperId, jid: Jid, publish: Publish, now: Instant) -> Self {
+        Self {
+            upper,
+            jid,
+            fun: FIND_JOB.into(),
+            user: String::new(),
+            run: 0,
+            arrived: now,
+            deadline: now + POLL_TIMEOUT,
+            publish,
+            purpose: Purpose::Poll,
+            is_named_above: false,
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.publish.body.len() + JOB_OVERHEAD
+    }
+
+    /// Asks whom the job is meant for. `end` is its fate with the cause, if it has one.
+    pub fn survey(&self, end: Option<(JobFate, String)>) -> Action {
+        let load = self.publish.load();
+        let target = Value::parse(&load).map_or(Target::Opaque, Target::of);
+        let (upper, jid, is_limited) = (self.upper, self.jid.clone(), self.publish.restricted);
+        Action::Survey(SiteQuery::Targeted(
+            UnpublishedJob { upper, jid, target, load, is_limited, end }.into(),
+        ))
+    }
+}

@@ -1,0 +1,142 @@
+"""A caller at the top is told the same of a relayed minion as of a direct one.
+
+Each cell is a caller, a job and a target. It runs twice: the job's subject is first a direct minion
+and then a relayed one. Any other minion that the target takes in answers at once.
+"""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+import pytest
+
+from harness import V3006, V3008, key_pair
+from harness.caller_site import HOST_MINIONS
+from harness.callers import CALLERS, call, side_by_side
+from harness.sharing import on_caller_sites
+
+SITES = list(itertools.product((V3006, V3008), HOST_MINIONS))
+
+#: The subject's seconds and code, and what a caller should show of it.
+JOBS = {
+    "quick": ((0, 0), "worked"),
+    "long": ((35, 0), "worked"),
+    "failing late": ((25, 3), "broke"),
+    "dead": ((0, 0), "silent"),
+}
+TARGETS = {
+    "name": lambda minion: (minion, "glob"),
+    "glob": lambda minion: (f"{minion[:-1]}*", "glob"),
+    "all": lambda _: ("*", "glob"),
+    "list": lambda minion: ([minion], "list"),
+    "grain": lambda minion: (f"id:{minion}", "grain"),
+    "regex": lambda minion: (f"^{minion}$", "pcre"),
+    "compound": lambda minion: (f"G@id:{minion} and not nobody", "compound"),
+}
+
+
+class Cell(NamedTuple):
+    caller: str
+    job: str
+    target: str
+
+
+def sample(site_number):
+    """Every caller, job and target on each site, and on the six together each caller's every job."""
+    jobs, targets = list(JOBS), list(TARGETS)
+    return [
+        Cell(caller, jobs[(n + site_number) % 4], targets[(n + 2 * site_number) % 7])
+        for n, caller in enumerate(CALLERS)
+    ]
+
+
+def run(site, cell, subject):
+    plan = {subject: JOBS[cell.job][0]}
+    # docs/callers.md has this among the cases that need more than a relay can do.
+    if site.host_minion and (cell.caller, cell.target) == ("salt.state", "all"):
+        plan[site.relay.id] = (plan[subject][0], 0)
+    return call(cell.caller, site.api, *TARGETS[cell.target](subject), plan)
+
+
+def run_cells(site, cells):
+    """For each cell, the verdicts with a direct and with a relayed subject."""
+    calls = {
+        (cell, is_relayed): functools.partial(run, site, cell, subject)
+        for cell in cells
+        if cell.job != "dead"
+        for is_relayed, subject in enumerate(("direct", "behind"))
+    }
+    verdicts = side_by_side(calls)
+    # Any target by data takes in a minion that has none, so one is dead at a time.
+    for is_relayed, master in enumerate((site.upper, site.lower)):
+        master.accept("dead", key_pair("dead"))
+        try:
+            verdicts |= side_by_side(
+                {
+                    (cell, is_relayed): functools.partial(run, site, cell, "dead")
+                    for cell in cells
+                    if cell.job == "dead"
+                }
+            )
+        finally:
+            (master.pki_dir / "minions" / "dead").unlink()
+    return {cell: (verdicts[cell, False], verdicts[cell, True]) for cell in cells}
+
+
+def fault(site, cell, direct, relayed):
+    """What is wrong with a cell's two verdicts, if anything."""
+    subjects = ("dead", "dead") if cell.job == "dead" else ("direct", "behind")
+    of_direct, of_relayed = direct.results.get(subjects[0]), relayed.results.get(subjects[1])
+    if cell.job != "dead":
+        if of_direct != JOBS[cell.job][1]:
+            return "the control is wrong"
+        if direct.code is not None and bool(direct.code) != (cell.job == "failing late"):
+            return "the control's exit code is wrong"
+    if direct.code != relayed.code:
+        return "the exit codes differ"
+    if of_direct != of_relayed and not may_differ(site, cell):
+        return "the results differ"
+    for verdict, subject in zip((direct, relayed), subjects, strict=True):
+        others = {minion: shown for minion, shown in verdict.results.items() if minion != subject}
+        if cell.caller in SHOW_EVERY_KEY and others.get(site.relay.id) == "silent":
+            del others[site.relay.id]
+        bystanders = {"direct", "behind"} | ({site.relay.id} if site.host_minion else set())
+        wanted = dict.fromkeys(bystanders - {subject} if cell.target == "all" else (), "worked")
+        has_stopped = cell.caller == "failhard" and cell.job == "failing late"
+        if others != wanted and not (has_stopped and others.items() <= wanted.items()):
+            return "other minions are shown wrongly"
+    return None
+
+
+#: These list each key that their master matched and that did not answer, a syndic's too.
+SHOW_EVERY_KEY = ("batch", "failhard", "LocalClient", "rest_cherrypy")
+
+
+def may_differ(site, cell):
+    """A dead minion is unknown to a caller that goes by its master's keys alone."""
+    return cell.job == "dead" and cell.caller in SHOW_EVERY_KEY
+
+
+def assert_same_verdicts(site, cells):
+    verdicts = run_cells(site, cells)
+    faults = [
+        f"{cell}: {why}\n   direct: {direct}\n  relayed: {relayed}"
+        for cell, (direct, relayed) in verdicts.items()
+        if (why := fault(site, cell, direct, relayed))
+    ]
+    assert not faults, "\n".join(faults)
+
+
+@pytest.mark.early
+@on_caller_sites(*SITES)
+def test_a_sample_of_cells(caller_site, request):
+    number = SITES.index(request.node.callspec.params["caller_site"])
+    assert_same_verdicts(caller_site, sample(number))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("job", JOBS)
+@on_caller_sites(*SITES)
+def test_every_cell(caller_site, job):
+    cells = [Cell(caller, job, target) for target in TARGETS for caller in CALLERS]
+    assert_same_verdicts(caller_site, cells)
