@@ -88,7 +88,7 @@ pub struct UnpublishedJob {
     pub target: Target,
     /// The packed load with which it was to be published.
     pub load: Vec<u8>,
-    /// Whether its user has an ACL, and so may learn nothing of the minions' names and data.
+    /// Whether its user's ACL is for some minions only. That user may learn no other's name or data.
     pub is_limited: bool,
     /// Its fate with the cause, or none while it may yet be published.
     pub end: Option<(JobFate, String)>,

@@ -44,7 +44,7 @@ def assert_site_fails_alone(site, reason):
         for caller, tgt, tgt_type in [
             ("plain", "behind", "glob"),
             ("plain", "direct|behind", "pcre"),
-            ("static", ["direct", "behind"], "list"),
+            ("batch", ["direct", "behind"], "list"),
             ("salt.state", "*", "glob"),
             ("salt.function", "id:[bd]*", "grain"),
             ("rest_cherrypy", "direct or behind", "compound"),

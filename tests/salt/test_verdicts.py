@@ -90,7 +90,9 @@ def fault(site, cell, direct, relayed):
     if cell.job != "dead":
         if of_direct != JOBS[cell.job][1]:
             return "the control is wrong"
-        if direct.code is not None and bool(direct.code) != (cell.job == "failing late"):
+        # With `--static` the command exits with 0 whatever happens.
+        fails = cell.job == "failing late" and cell.caller != "static"
+        if direct.code is not None and bool(direct.code) != fails:
             return "the control's exit code is wrong"
     if direct.code != relayed.code:
         return "the exit codes differ"

@@ -67,8 +67,13 @@ impl AdmittedJob {
     /// Asks whom the job is meant for. `end` is its fate with the cause, if it has one.
     pub fn survey(&self, end: Option<(JobFate, String)>) -> Action {
         let load = self.publish.load();
-        let target = Value::parse(&load).map_or(Target::Opaque, Target::of);
-        let (upper, jid, is_limited) = (self.upper, self.jid.clone(), self.publish.restricted);
+        let parsed = Value::parse(&load).ok();
+        let target = parsed.map_or(Target::Opaque, Target::of);
+        // A rule that is a bare function holds for every minion, so its user can try any target anyway.
+        let is_for_all = |rule: Value| rule.as_str().is_some_and(|rule| !rule.starts_with('@'));
+        let rules = parsed.and_then(|load| load.get("kwargs")?.get("auth_list"));
+        let is_limited = rules.is_some_and(|rules| !rules.items().any(is_for_all));
+        let (upper, jid) = (self.upper, self.jid.clone());
         Action::Survey(SiteQuery::Targeted(
             UnpublishedJob { upper, jid, target, load, is_limited, end }.into(),
         ))

@@ -24,6 +24,8 @@ pub struct Master {
     pub is_full: bool,
     /// The job and minion of each return that it has stored.
     pub stored: HashSet<(String, String)>,
+    /// What the relay has registered as its resources, each time.
+    pub registrations: Vec<Json>,
 }
 
 pub struct Fired {
@@ -42,6 +44,9 @@ impl Master {
             "_return" => Some(()),
             "_syndic_return" if self.demands_signatures => Some(()),
             "_syndic_return" => load.get("load").unwrap().items().try_for_each(|entry| self.store(entry)),
+            "_register_resources" => {
+                load.get("resources").map(|resources| self.registrations.push(to_json(resources.raw())))
+            }
             _ => self.fire(&load),
         };
         finished.map_or(Outcome::Raised, |()| Outcome::Done)

@@ -1,5 +1,6 @@
 //! The relay's logic between pretend masters, on a pretend clock.
 
+mod batches;
 mod delivery;
 mod down;
 mod events;
@@ -7,9 +8,11 @@ mod failures;
 mod lists;
 mod lookups;
 pub mod master;
+mod not_run;
 mod returns;
 mod routes;
 mod status;
+mod waits;
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
@@ -19,15 +22,19 @@ use master::Master;
 use serde_json::{Value as Json, json};
 
 use super::{
-    Action, Lookup, LookupAnswer, RecoveryUpdate, Relay, RelayLimits, ReturnStep, Source, TICK, UpperId,
+    Action, Lookup, LookupAnswer, RecoveryUpdate, Relay, RelayLimits, ReturnStep, SiteAnswer, SiteQuery,
+    Source, TICK, UpperId,
 };
 use crate::config::{Settings, UpperMaster};
-use crate::lower::job_cache::StoredJob;
+use crate::lower::host_minion::HostMinion;
+use crate::lower::inventory::Targeted;
+use crate::lower::job_cache::{JobProgress, StoredJob};
 use crate::salt::event::Event;
 use crate::salt::msgpack::map_header;
 use crate::salt::msgpack::testing::{from_json, to_json};
 use crate::salt::publish::{Publish, Published};
 use crate::salt::request::{Outcome, Request};
+use crate::salt::target::{Match, MinionData};
 use crate::salt::time::Now;
 use crate::status::{LinkState, RecoveryStatus, Status};
 
@@ -46,6 +53,13 @@ struct Rig {
     is_cache_failing: bool,
     /// The lower master's list of its syndics.
     relays_on_file: Vec<String>,
+    /// The lower master's accepted keys, or none if they cannot be read.
+    minions_on_file: Option<Vec<&'static str>>,
+    host_minion: HostMinion,
+    /// The jobs that the lower job cache has as unfinished.
+    unfinished: Vec<JobProgress>,
+    /// What each upper master says when it is asked whether it runs 3008.
+    is_3008: Option<bool>,
     /// What the relay has asked for and the test has yet to take. Recovery's updates are kept apart.
     asked: Vec<Action>,
     updates: Vec<RecoveryUpdate>,
@@ -75,6 +89,10 @@ impl Rig {
             results: HashMap::new(),
             is_cache_failing: false,
             relays_on_file: Vec::new(),
+            minions_on_file: Some(Vec::new()),
+            host_minion: HostMinion::Unseen,
+            unfinished: Vec::new(),
+            is_3008: Some(true),
             asked: Vec::new(),
             updates: Vec::new(),
         };
@@ -195,6 +213,15 @@ impl Rig {
             self.relay.on_relays_listed(&self.relays_on_file, self.now);
         }
         loop {
+            while let Some(action) =
+                self.take(|action| matches!(action, Action::Survey(_) | Action::AskRelease { .. }))
+            {
+                match action {
+                    Action::Survey(query) => self.survey(query),
+                    Action::AskRelease { upper } => self.relay.on_release(upper, self.is_3008),
+                    _ => {}
+                }
+            }
             let lookups = self.take_lookups();
             let mut was_busy = !lookups.is_empty();
             lookups.into_iter().for_each(|lookup| self.look_up(lookup));
@@ -209,6 +236,21 @@ impl Rig {
                 return;
             }
         }
+    }
+
+    fn survey(&mut self, query: SiteQuery) {
+        let answer = match query {
+            SiteQuery::HostMinion(jid) => SiteAnswer::HostMinion(jid, self.host_minion),
+            SiteQuery::Progress(jid) => SiteAnswer::Progress(jid, std::mem::take(&mut self.unfinished)),
+            SiteQuery::Targeted(job) => {
+                let is_meant = |id: &&&str| job.target.matches(id, MinionData::default()) == Match::Yes;
+                let minions = self.minions_on_file.iter().flatten().filter(is_meant).map(|id| id.to_string());
+                let found =
+                    Targeted { minions: minions.collect(), may_be_more: self.minions_on_file.is_none() };
+                SiteAnswer::Targeted(job, found)
+            }
+        };
+        self.relay.on_surveyed(answer, self.now);
     }
 
     /// Gives an answer that stands, so that the relay does not ask again.
@@ -233,7 +275,7 @@ impl Rig {
     fn wait(&mut self, time: Duration) {
         let end = self.now.mono + time;
         while self.now.mono < end {
-            self.now = self.now + TICK;
+            self.now = self.now + self.relay.tick_pause();
             self.relay.tick(&RecoveryStatus::default(), self.now);
             self.run();
         }
