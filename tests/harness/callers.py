@@ -108,7 +108,7 @@ def _printed(stdout: str) -> dict[str, Any]:
     for text in re.findall(r"(?ms)^\{$.*?^\}$", stdout):
         for minion, result in json.loads(text).items():
             shown[minion] = [shown[minion], result] if minion in shown else result
-    return {minion: result for minion, result in shown.items() if minion != "retcode"}
+    return {key: result for key, result in shown.items() if key not in ("retcode", "jid")}
 
 
 def _orchestrate(master: Master, step: str, job: dict[str, Any]) -> tuple[int, str, Any]:

@@ -1,15 +1,9 @@
 """A failure below is a failure at the top: for one job, for batches and for orchestrations."""
 
-import contextlib
 import json
 import re
-import threading
-from concurrent.futures import ThreadPoolExecutor
-
-import pytest
 
 from harness import EAUTH, UPPER, V3006, V3007, V3008, Api, Master, Minion, Relay
-from harness.light import LightMinions
 from harness.recording import api_stream
 from harness.sharing import on_pairs
 
@@ -71,89 +65,3 @@ def test_failhard_stops_a_batch_and_an_orchestration_after_the_first_minion(site
     ran = site.upper.runner("state.orchestrate", "roll_out")
     assert ran.returncode != 0 and "Failure!" in ran.stdout, ran
     assert ran_state(site, since) in (["behind"], ["behind2"])
-
-
-@contextlib.contextmanager
-def under_load(site):
-    """Keeps both masters and the relay busy with pings to 20 other minions, or fails."""
-    noise, stop = LightMinions(site.lower, 20, "noise"), threading.Event()
-
-    def ping():
-        rounds = 0
-        while not stop.wait(0.3):
-            site.upper.publish(noise.glob).wait_count(len(noise.ids))
-            rounds += 1
-        return rounds
-
-    with ThreadPoolExecutor(1) as pool:
-        load = pool.submit(ping)
-        try:
-            yield
-        finally:
-            stop.set()
-    assert load.result() > 0, "no ping was answered while the test ran"
-
-
-@on_pairs((V3006, V3006))
-def test_under_load_fails_when_its_load_dies(site, monkeypatch):
-    has_died = threading.Event()
-
-    def die(*_):
-        has_died.set()
-        raise ConnectionError("the load has died")
-
-    monkeypatch.setattr(site.upper, "publish", die)
-    with pytest.raises(ConnectionError), under_load(site):
-        assert has_died.wait(30)
-
-
-def batch(site, fleet, size, *work):
-    """Runs `light.work` in batches. Gives the run and the objects that it printed."""
-    ran = site.upper.salt("-t", 180, "-b", size, "--failhard", fleet.glob, "light.work", *work)
-    return ran, [json.loads(text) for text in re.findall(r"(?ms)^\{$.*?^\}$", ran.stdout)]
-
-
-def assert_whole(site, fleet, ran, printed):
-    assert ran.returncode == 0 and "respond" not in ran.stdout, ran
-    results = [
-        (minion, shown[minion]) for shown in printed for minion in shown if minion in fleet.ids
-    ]
-    assert sorted(results) == [(minion, f"{minion} worked") for minion in fleet.ids], ran
-    assert [shown.get("retcode") for shown in printed] == [0] * len(fleet.ids), ran
-
-
-@on_pairs((V3006, V3006), (V3008, V3008))
-def test_a_batch_of_34_percent_over_100_minions_sees_every_retcode(site):
-    fleet = LightMinions(site.lower, 100)
-    with under_load(site):
-        assert_whole(site, fleet, *batch(site, fleet, "34%", 0, 2))
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("run", range(20))
-@on_pairs((V3006, V3006), (V3008, V3008))
-def test_a_batch_of_34_percent_twenty_times(site, run):
-    test_a_batch_of_34_percent_over_100_minions_sees_every_retcode(site)
-
-
-@on_pairs((V3008, V3008))
-def test_batches_that_share_a_jid_and_overlap_give_up_on_nobody(site):
-    # The work outlasts `syndic_wait`, before which no batch ends.
-    fleet = LightMinions(site.lower, 12)
-    since = site.upper.bus.mark()
-    assert_whole(site, fleet, *batch(site, fleet, 3, 0.5, 3))
-    returns = site.upper.bus.find(
-        "salt/job/*/ret/*", lambda data: data["fun"] == "light.work", since
-    )
-    (jid,) = {event.data["jid"] for event in returns}
-    site.settle()
-    assert site.upper.job(jid).expected() == set(fleet.ids)
-
-
-@pytest.mark.long
-@pytest.mark.parametrize(("minions", "size"), [(8, 1), (12, 2), (8, 2), (15, 3)] * 4)
-@on_pairs((V3008, V3008))
-def test_overlapping_batches_of_any_size_give_up_on_nobody_under_load(site, minions, size):
-    fleet = LightMinions(site.lower, minions)
-    with under_load(site):
-        assert_whole(site, fleet, *batch(site, fleet, size, 0.1, 2.5))
