@@ -1,11 +1,12 @@
 """Each way in which people run a job on a master, with Salt's default timeouts."""
 
+import functools
 import json
 import re
 import time
 import urllib.request
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -83,13 +84,24 @@ def call(
     elif caller == "rest_cherrypy":
         assert isinstance(at, Api), "this caller needs salt-api"
         body = json.dumps([job | login() | {"client": "local"}]).encode()
-        request = urllib.request.Request(f"{at.url}/run", body, {"Content-Type": "application/json"})
+        request = urllib.request.Request(
+            f"{at.url}/run", body, {"Content-Type": "application/json"}
+        )
         with _http.open(request, timeout=2 * PATIENCE) as response:
             (shown,) = json.load(response)["return"]
     else:
         code, stderr, shown = _orchestrate(master, caller, job)
     results = {minion: _outcome(result) for minion, result in shown.items()}
     return Verdict(code, results, stderr, time.monotonic() - began)
+
+
+def calls(callers: Iterable[str], at: Master | Api, *job: Any) -> dict[str, Callable[[], Verdict]]:
+    """The same job from each caller, for `side_by_side`."""
+    return {caller: functools.partial(call, caller, at, *job) for caller in callers}
+
+
+def told(verdicts: Mapping[K, Verdict]) -> dict[K, tuple[int, dict[str, str]]]:
+    return {name: (verdict.code or 0, verdict.results) for name, verdict in verdicts.items()}
 
 
 def side_by_side(calls: Mapping[K, Callable[[], T]], width: int = 16) -> dict[K, T]:
@@ -104,7 +116,9 @@ def side_by_side(calls: Mapping[K, Callable[[], T]], width: int = 16) -> dict[K,
 
 def _printed(stdout: str) -> dict[str, Any]:
     """What `salt` has printed of each minion. A batch prints lines of text in between."""
-    shown: dict[str, Any] = dict.fromkeys(re.findall(r"Minion '?([^\s']+).* respond", stdout), False)
+    shown: dict[str, Any] = dict.fromkeys(
+        re.findall(r"Minion '?([^\s']+).* respond", stdout), False
+    )
     for text in re.findall(r"(?ms)^\{$.*?^\}$", stdout):
         for minion, result in json.loads(text).items():
             shown[minion] = [shown[minion], result] if minion in shown else result

@@ -145,8 +145,7 @@ def assert_no_short_batch_run_stops_early(site, runs):
     groups = [tuple(fleet.ids[n : n + 3]) for n in range(0, 3 * runs, 3)]
     work = ("light.work", 0, 1.5)
     jobs = {
-        ids: functools.partial(in_batches, site, 1, "-L", ",".join(ids), *work)
-        for ids in groups
+        ids: functools.partial(in_batches, site, 1, "-L", ",".join(ids), *work) for ids in groups
     }
     with under_load(site):
         ran = side_by_side(jobs, width=6)

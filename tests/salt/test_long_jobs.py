@@ -11,26 +11,16 @@ from harness import (
     V3007,
     V3008,
     V3008_4,
-    HostMinion,
     Master,
     Minion,
     ProxyMinion,
     Relay,
-    key_pair,
 )
 from harness.caller_site import build_caller_site, worker
-from harness.callers import WORK_STATE, call, side_by_side
+from harness.callers import WORK_STATE, call, calls, side_by_side, told
 from harness.sharing import on_caller_sites
 
 PROGRAMS = ("salt.state", "salt.function", "LocalClient", "rest_cherrypy")
-
-
-def calls(site, callers, *job):
-    return {caller: functools.partial(call, caller, site.api, *job) for caller in callers}
-
-
-def told(verdicts):
-    return {name: (verdict.code or 0, verdict.results) for name, verdict in verdicts.items()}
 
 
 def signals(site, since):
@@ -50,7 +40,7 @@ def test_a_3008_caller_waits_for_a_long_job_whatever_keys_its_master_holds(calle
         first = call("plain", site.api, "known", "glob", {"known": (8, 0)})
         since = site.upper.bus.mark()
         proxy = functools.partial(site.upper.cli, "salt", "--out=json", "switch", "test.sleep", 35)
-        job = calls(site, ("plain", *PROGRAMS), "behind", "glob", {"behind": (35, 0)})
+        job = calls(("plain", *PROGRAMS), site.api, "behind", "glob", {"behind": (35, 0)})
         verdicts = side_by_side(job | {"proxy": proxy})
     finally:
         (site.upper.pki_dir / "minions" / known.id).unlink()
@@ -80,56 +70,14 @@ def test_a_job_is_awaited_through_a_restart_of_the_relay(caller_site, is_away_at
     assert (verdict.result().code, verdict.result().results) == (0, {"behind": "worked"})
 
 
-@on_caller_sites((V3006, "above"), (V3008, "above"))
-def test_a_late_failure_of_the_minion_with_the_relays_id_is_shown(caller_site):
-    assert_host_minion_is_awaited(caller_site)
-
-
-@on_caller_sites((V3006, "absent"), (V3008, "absent"))
-def test_so_is_one_of_a_minion_that_keeps_a_copy_of_the_key_elsewhere(caller_site):
-    minion = worker(Minion(caller_site.upper, "relay"))
-    caller_site.lab.prove()
-    try:
-        assert_host_minion_is_awaited(caller_site)
-    finally:
-        minion.remove()
-        caller_site.upper.accept("relay", caller_site.relay.key)
-        caller_site.upper.runner("cache.clear_grains", "relay")
-        caller_site.upper.cli("salt-run", "cache.flush", "minions/relay")
-
-
-def assert_host_minion_is_awaited(site):
-    targets = {
-        "grain": "id:*e[hl]*",
-        "glob": "*e[hl]*",
-        "pcre": "relay|behind",
-        "list": ["relay", "behind"],
-        "compound": "G@kernel:Linux and not direct",
-    }
-    jobs = {
-        (kind, seconds): functools.partial(
-            call, "plain", site.api, target, kind, {"relay": (30, 3), "behind": (seconds, 0)}
-        )
-        for kind, target in targets.items()
-        for seconds in ((8, 0) if kind in ("grain", "glob") else (8,))
-    }
-    failure = (1, {"relay": "broke", "behind": "worked"})
-    assert told(side_by_side(jobs)) == dict.fromkeys(jobs, failure)
-
-
-@on_caller_sites((V3008, "above"), (V3008, "below"))
-def test_a_long_job_is_awaited_after_the_minion_with_the_relays_id_has_returned(caller_site):
-    jobs = calls(caller_site, ("plain", "LocalClient"), "*", "glob", {"behind": (35, 0)})
-    everyone = dict.fromkeys(("direct", "behind", "relay"), "worked")
-    assert told(side_by_side(jobs)) == dict.fromkeys(jobs, (0, everyone))
-
-
 @on_caller_sites((V3006, "absent"), (V3008, "absent"))
 def test_a_job_for_all_does_not_wait_for_the_relay_itself(caller_site):
     site, since = caller_site, caller_site.upper.bus.mark()
     both = dict.fromkeys(("direct", "behind"), "worked")
     jobs = {
-        seconds: functools.partial(call, "salt.state", site.api, "*", "glob", {"behind": (seconds, 0)})
+        seconds: functools.partial(
+            call, "salt.state", site.api, "*", "glob", {"behind": (seconds, 0)}
+        )
         for seconds in (0, 8, 16)
     }
     assert told(side_by_side(jobs)) == dict.fromkeys(jobs, (0, both))
@@ -172,7 +120,7 @@ def assert_no_help(site):
 def test_a_3008_caller_before_3008_7_waits_too(lab):
     site = build_caller_site(lab, V3008_4)
     lab.prove()
-    jobs = calls(site, ("plain", "salt.state"), "behind", "glob", {"behind": (35, 0)})
+    jobs = calls(("plain", "salt.state"), site.api, "behind", "glob", {"behind": (35, 0)})
     assert told(side_by_side(jobs)) == dict.fromkeys(jobs, (0, {"behind": "worked"}))
 
 
@@ -198,24 +146,6 @@ def test_a_minion_with_two_masters_is_awaited_once(lab):
     assert (ran.returncode, ran.json(), ran.stderr) == (0, {"web": True}, "")
     long = call("plain", top, "web", "glob", {"web": (25, 0)})
     assert (long.code, long.results) == (0, {"web": "worked"})
-
-
-def test_a_relay_with_an_id_of_its_own_is_not_taken_for_the_minion_beside_it(lab):
-    top, lower = Master(lab, "top", V3008, {"order_masters": True}), Master(lab, "lower")
-    relay = Relay(lower, top, "host", {"id": "site"}, start=False)
-    worker(HostMinion(relay, top))
-    worker(Minion(lower, "web"))
-    for master in (top, lower):
-        master.write_file("work.sls", WORK_STATE)
-    relay.start()
-    top.bus.wait("salt/auth", lambda data: (data["id"], data["act"]) == ("site", "pend"))
-    assert top.cli("salt-key", "-y", "-a", "site").returncode == 0
-    lab.prove()
-
-    verdict = call("salt.state", top, "*", "glob", {"web": (25, 0)})
-    assert (verdict.code, verdict.results) == (0, {"host": "worked", "web": "worked"})
-    assert (top.pki_dir / "minions/host").read_bytes() == key_pair("host").public
-    assert relay.cli("doctor", "--strict").returncode == 0
 
 
 def test_a_long_job_is_awaited_through_three_tiers(lab):

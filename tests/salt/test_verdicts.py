@@ -42,7 +42,7 @@ class Cell(NamedTuple):
 
 
 def sample(site_number):
-    """Every caller, job and target on each site, and on the six together each caller's every job."""
+    """Every caller, job and target on each site, and over all six each caller's every job."""
     jobs, targets = list(JOBS), list(TARGETS)
     return [
         Cell(caller, jobs[(n + site_number) % 4], targets[(n + 2 * site_number) % 7])

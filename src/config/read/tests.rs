@@ -180,3 +180,18 @@ fn a_source_interface_gives_its_address() {
     let settings = loaded(&[("minion.d/a.conf", "source_interface_name: lo\nsource_address: 127.0.0.9")]);
     assert_eq!(settings.link.source_address, Some([127, 0, 0, 1].into()));
 }
+
+#[test]
+fn an_id_of_its_own_gives_the_relay_a_key_of_its_own_in_the_minions_folder() {
+    let minion = ("minion", "id: host\nappend_minionid_config_dirs: [pki_dir]");
+    for (own, id, key) in [("~", "host", "minion"), ("host", "host", "minion"), ("a", "a", "syndic-relay.a")]
+    {
+        let settings = loaded(&[minion, ("master.d/relay.conf", &format!("syndic_relay: {{id: {own}}}"))]);
+        let key = PathBuf::from(format!("/etc/salt/pki/minion/host/{key}.pem"));
+        assert_eq!((settings.id.as_str(), settings.key_file()), (id, key));
+    }
+    assert_starts(
+        &problems(&[("master.d/relay.conf", "syndic_relay:\n  id: ../a")]),
+        &["master.d/relay.conf:2: \"../a\" cannot be an id"],
+    );
+}

@@ -246,7 +246,10 @@ impl Callers {
                 Signals { outbox: cx.outbox, upper: *upper, jid, relay_id, now: cx.now }
                     .fail_if_silent(&minions);
             }
-            return if may_be_more { () } else { self.account_for(jid, cx) };
+            if !may_be_more {
+                self.account_for(jid, cx);
+            }
+            return;
         };
         let Some(mut job) = cx.jobs.get_mut(jid.as_str()) else { return };
         job.is_accounted_for = true;

@@ -28,14 +28,14 @@ pub struct AdmittedJob {
     /// When its caller stops waiting.
     pub deadline: Instant,
     pub publish: Publish,
-    pub purpose: Purpose,
+    pub purpose: JobPurpose,
     /// Whether its minions have been looked up for the caller while it was held.
     pub is_named_above: bool,
 }
 
 /// Who is owed word of a job that could not be published.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum JobPurpose {
     /// The operator and its caller.
     Work,
     /// The operator alone. It is a caller's `find_job`, and a failure would take the minion off that caller's list.
@@ -55,7 +55,7 @@ impl AdmittedJob {
             arrived: now,
             deadline: now + POLL_TIMEOUT,
             publish,
-            purpose: Purpose::Poll,
+            purpose: JobPurpose::Poll,
             is_named_above: false,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::admitted::{AdmittedJob, Purpose};
+use super::admitted::{AdmittedJob, JobPurpose};
 use crate::queue::ItemFlags;
 use crate::relay::action::RecoveryUpdate;
 use crate::relay::counts::{Reason, ReasonCounts};
@@ -43,7 +43,7 @@ impl JobFates {
         outbox: &mut Outbox,
         now: Now,
     ) {
-        if job.purpose == Purpose::Poll {
+        if job.purpose == JobPurpose::Poll {
             return tracing::debug!("Poll {}: {answer:?}", job.jid);
         }
         let mut ran = |fate, how: fmt::Arguments| {
@@ -79,9 +79,9 @@ impl JobFates {
         now: Now,
     ) {
         match job.purpose {
-            Purpose::Work => outbox.ask(job.survey(Some((fate, why.into())))),
-            Purpose::Question => {}
-            Purpose::Poll => return tracing::debug!("Poll {} was not published: {why}", job.jid),
+            JobPurpose::Work => outbox.ask(job.survey(Some((fate, why.into())))),
+            JobPurpose::Question => {}
+            JobPurpose::Poll => return tracing::debug!("Poll {} was not published: {why}", job.jid),
         }
         let AdmittedJob { upper, jid, fun, user, run, .. } = job;
         let name = outbox.name(upper);

@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use admitted::{AdmittedJob, JOB_OVERHEAD, Purpose};
+use admitted::{AdmittedJob, JOB_OVERHEAD, JobPurpose};
 use fates::{JobFates, change_history};
 use publish_queue::PublishQueue;
 
@@ -193,7 +193,7 @@ impl Downstream {
             deadline: at.mono + publication.timeout(),
             publish: request::for_lower_master(&publication, cx.outbox.name(upper), &self.settings),
             arrived: at.mono,
-            purpose: if publication.asks_about().is_some() { Purpose::Question } else { Purpose::Work },
+            purpose: if publication.asks_about().is_some() { JobPurpose::Question } else { JobPurpose::Work },
             is_named_above: false,
         };
         let waiting = self.queue.bytes();
@@ -229,7 +229,7 @@ impl Downstream {
             Published::NoMatch => Some(&[][..]),
             _ => None,
         };
-        if let (Some(minions), Purpose::Work) = (minions, job.purpose) {
+        if let (Some(minions), JobPurpose::Work) = (minions, job.purpose) {
             let (callers, mut cx) = cx.callers();
             callers.on_published(&job.jid, minions, &mut cx);
         }

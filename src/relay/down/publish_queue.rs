@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use super::admitted::{AdmittedJob, Purpose};
+use super::admitted::{AdmittedJob, JobPurpose};
 use crate::relay::action::Action;
 use crate::salt::ids::Jid;
 use crate::salt::publish::Published;
@@ -120,7 +120,7 @@ impl PublishQueue {
             return Vec::new();
         }
         let all = self.publishing.iter_mut().map(|(job, _)| job).chain(&mut self.waiting);
-        let held = all.filter(|job| job.purpose == Purpose::Work && now >= job.arrived + HELD);
+        let held = all.filter(|job| job.purpose == JobPurpose::Work && now >= job.arrived + HELD);
         held.filter_map(|job| (!std::mem::replace(&mut job.is_named_above, true)).then_some(&*job)).collect()
     }
 

@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
-use super::Match;
 use super::pattern::TextPattern;
+use super::verdict::Match;
 use crate::salt::msgpack::{Kind, Value};
 
 /// An expression such as `os:Deb*` or `disks:0:sd?`: a path of keys, then a pattern for what it leads to.

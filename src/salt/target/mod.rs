@@ -5,12 +5,14 @@ mod data;
 mod pattern;
 #[cfg(test)]
 mod tests;
+mod verdict;
 
 use std::collections::BTreeSet;
 
 use data::{DataQuery, Network};
 use pattern::TextPattern;
 pub use pattern::single_stars;
+pub use verdict::Match;
 
 use super::msgpack::Value;
 
@@ -28,14 +30,6 @@ pub enum Target {
     Any(Vec<Target>),
     /// Of a kind, or in a form, that only Salt can evaluate.
     Opaque,
-}
-
-/// Whether a target means a minion. The order makes `and` a minimum and `or` a maximum.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Match {
-    No,
-    Maybe,
-    Yes,
 }
 
 /// What a master has cached of a minion. `None` is "not known", and an empty map "known to have none".
@@ -105,11 +99,5 @@ impl Target {
             Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.names(id)),
             _ => false,
         }
-    }
-}
-
-impl From<bool> for Match {
-    fn from(is_match: bool) -> Self {
-        if is_match { Self::Yes } else { Self::No }
     }
 }

@@ -2,7 +2,7 @@
 
 use fancy_regex::Regex;
 
-use super::Match;
+use super::verdict::Match;
 
 /// A glob, which must match the whole text, or a regular expression, which must match at its start.
 #[derive(Clone, Debug)]
