@@ -121,22 +121,28 @@ def test_long_batches_run_in_turn_with_the_default_timeouts(caller_site):
     fleet = LightMinions(site.lower, 7)
     site.lab.prove()
     since = site.lower.bus.mark()
+
+    def ping_meanwhile(*target):
+        site.lower.bus.wait("salt/job/*/ret/web?", lambda data: data["fun"] == "test.sleep", since)
+        return site.upper.cli("salt", "--out=json", *target, "test.ping")
+
     runs = side_by_side(
         {
             "alone": functools.partial(in_batches, site, 1, "web*", "test.sleep", 28),
             "overlapping": functools.partial(in_batches, site, 3, fleet.glob, "light.work", 3, 30),
+            "by grain": functools.partial(ping_meanwhile, "-C", "G@id:behind"),
+            "all": functools.partial(ping_meanwhile, "*"),
         }
     )
     assert (results_of(runs["alone"]), results_of(runs["overlapping"])) == (web, fleet.ids)
-    steps = site.lower.bus.find("salt/job/*", lambda data: data.get("fun") == "test.sleep", since)
-    assert [event.tag.split("/")[3] for event in steps] == ["new", "ret"] * 3
+    events = site.lower.bus.find("salt/job/*", lambda data: data.get("fun") == "test.sleep", since)
+    steps = [event.tag.split("/")[3] for event in events]
+    assert [step for step in steps if step != "publish"] == ["new", "ret"] * 3
 
-    # The master still has these minions as the relay's resources. No other job may wait for them.
-    ran = site.upper.cli("salt", "--out=json", "-C", "G@id:behind", "test.ping")
-    assert (ran.returncode, ran.json()) == (0, {"behind": True})
-    ran = site.upper.cli("salt", "--out=json", "*", "test.ping")
-    everyone = ["behind", "direct", "relay", *web, *fleet.ids]
-    assert (ran.returncode, ran.json()) == (0, dict.fromkeys(everyone, True))
+    # The master had the batch's minions as the relay's resources then. That may change no other job.
+    everyone = dict.fromkeys(["behind", "direct", "relay", *web, *fleet.ids], True)
+    assert (runs["by grain"].returncode, runs["by grain"].json()) == (0, {"behind": True})
+    assert (runs["all"].returncode, runs["all"].json()) == (0, everyone)
 
 
 def assert_no_short_batch_run_stops_early(site, runs):

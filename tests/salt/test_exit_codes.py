@@ -3,9 +3,10 @@
 import json
 import re
 
-from harness import EAUTH, UPPER, V3006, V3007, V3008, Api, Master, Minion, Relay
+import pytest
+
+from harness import EAUTH, UPPER, V3006, V3007, V3008, Api, Master, Minion, Relay, build_site
 from harness.recording import api_stream
-from harness.sharing import on_pairs
 
 ORCHESTRATION = """
 roll out:
@@ -49,8 +50,10 @@ def ran_state(site, since):
     return [minion for job in jobs for minion in job.data["tgt"]]
 
 
-@on_pairs((V3006, V3006), (V3008, V3008))
-def test_failhard_stops_a_batch_and_an_orchestration_after_the_first_minion(site):
+@pytest.mark.parametrize("release", [V3006, V3008])
+def test_failhard_stops_a_batch_and_an_orchestration_after_the_first_minion(lab, release):
+    # A batch that stops early leaves its minions registered for a while, so no other test follows.
+    site = build_site(lab, (release, release))
     Minion(site.lower, "behind2")
     site.write_file("stop.sls", "broken: test.fail_without_changes")
     site.write_file("roll_out.sls", ORCHESTRATION)

@@ -75,7 +75,7 @@ def test_a_job_that_the_lower_master_refuses_or_misses_fails_for_its_minions(cal
         site.lower.config["publisher_acl_blacklist"] = {"modules": ["work.run", "state.sls"]}
         site.lower.start()
         site.lower.wait_ready()
-        site.relay.wait_for(lambda: site.relay.readiness()[0] == 200, "the lower master")
+        site.lab.prove()
         assert_site_fails_alone(site, "AuthorizationError")
     finally:
         if site.host_minion:
@@ -117,6 +117,5 @@ def test_the_failures_are_for_the_minions_that_the_job_would_have_reached(site):
         return {event.data["id"] for event in job.returns()} - {"direct"}
 
     assert {str(target): answered(job) for target, job in zip(TARGETS, refused, strict=True)} == {
-        str(target): job.expected() - {"direct", "relay"}
-        for target, job in zip(TARGETS, ran, strict=True)
+        str(target): job.at(site.lower).expected() for target, job in zip(TARGETS, ran, strict=True)
     }

@@ -42,7 +42,10 @@ class Tiers:
         self.top.publish("web1").wait("web1")
         self.lower_relay.settle()
         assert not self.low.job(jid).published()
-        assert not self.top.job(jid).returns()
+        failures = [event.data for event in self.top.job(jid).returns()]
+        assert {(data["retcode"], data["_relay"].get("not_run")) for data in failures} == {
+            (1, "refused")
+        }
 
 
 @shared
@@ -144,9 +147,10 @@ def may_run(tiers, target, *call, **options):
         lambda data: data.get("jid") == jid and ("return" in data or "reason" in data),
         since=tiers.top.bus.events.index(tiers.top.bus.wait(f"salt/job/{jid}/new")),
     )
-    if "/ret/" not in outcome.tag:
+    has_run = "/ret/" in outcome.tag and "not_run" not in outcome.data.get("_relay", {})
+    if not has_run:
         tiers.assert_never_ran(jid)
-    return "/ret/" in outcome.tag
+    return has_run
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use crate::queue::{ItemFlags, ItemHeader, ItemKind};
 use crate::relay::ids::UpperId;
-use crate::relay::jobs::{JobTable, Publication};
+use crate::relay::jobs::{Job, JobTable, Publication};
 use crate::relay::outbox::Outbox;
 use crate::salt::ids::Jid;
 use crate::salt::msgpack::{MapBuilder, Value};
@@ -29,17 +29,25 @@ const RESOURCE_TYPE: &str = "syndic_relay";
 const LONGEST_PAUSE: Duration = Duration::from_secs(25);
 
 const MOST_PINGS: usize = 256;
-const MOST_BATCHES: usize = 1000;
+const MOST_RUNS: usize = 1000;
 
 /// The batches of one upper master, and what is registered there for them.
 pub struct Batches {
     upper: UpperId,
     relay_id: String,
     pings: VecDeque<RecentPing>,
-    jids: VecDeque<Jid>,
-    registered: BTreeSet<String>,
-    /// When to take all back. None while the master has nothing of this relay's.
-    ends_at: Option<Instant>,
+    runs: VecDeque<BatchRun>,
+    /// What the master has of this relay. None if an earlier run of the relay has left something there.
+    registered: Option<BTreeSet<String>>,
+}
+
+/// The batches of one command.
+struct BatchRun {
+    jid: Jid,
+    /// Those to keep registered. It is emptied once all have returned.
+    minions: BTreeSet<String>,
+    /// When the command is surely gone, unless it shows again.
+    ends_at: Instant,
 }
 
 /// A ping that may be the start of a batch.
@@ -53,13 +61,13 @@ struct RecentPing {
 
 impl Batches {
     pub fn new(upper: UpperId, relay_id: &str) -> Self {
-        let (pings, jids, registered) = Default::default();
-        Self { upper, relay_id: relay_id.into(), pings, jids, registered, ends_at: None }
+        let (pings, runs, registered) = (VecDeque::new(), VecDeque::new(), Some(BTreeSet::new()));
+        Self { upper, relay_id: relay_id.into(), pings, runs, registered }
     }
 
     /// Whether the master knows the minions of this job's batches.
     pub fn covers(&self, jid: &Jid) -> bool {
-        self.jids.contains(jid)
+        self.runs.iter().any(|run| run.jid == *jid)
     }
 
     /// The ids that the master counts for this job because this relay has registered them.
@@ -80,33 +88,25 @@ impl Batches {
     ) {
         let (fields, timeout) = (job.fields(), job.timeout());
         let user = fields.text("user");
-        // What an earlier run has left is taken over, since its batch may still run.
-        let is_inherited = self.registered_among(job).any(|id| !self.registered.contains(id));
+        // What an earlier run has left stays for a while, since its batch may still run.
+        let is_known = |id| self.registered.as_ref().is_some_and(|ids| ids.contains(id));
+        let is_inherited = self.runs.is_empty() && !self.registered_among(job).all(is_known);
+        let may_be_new = fields.text("tgt_type") == Some("list") && !self.covers(&job.jid);
+        let minions = match target {
+            Target::Ids(ids) if may_be_new => self.pinged_with(ids, user, timeout, jobs),
+            _ => None,
+        };
         if is_inherited {
-            self.ends_at.get_or_insert(now.mono + timeout + LONGEST_PAUSE);
+            self.registered = None;
         }
-        if let (Some("list"), Target::Ids(ids), false) =
-            (fields.text("tgt_type"), target, self.covers(&job.jid))
-        {
-            let may_lead_here = |ping: &&RecentPing| {
-                (ping.user.as_deref(), ping.timeout) == (user, timeout)
-                    && ids.iter().all(|id| ping.target.matches(id, MinionData::default()) != Match::No)
-            };
-            let pings: Vec<_> =
-                self.pings.iter().filter(may_lead_here).map(|ping| ping.jid.as_str()).collect();
-            let pinged = pings.iter().filter_map(|jid| jobs.get(jid)).map(|ping| &ping.expected);
-            let answered: BTreeSet<_> =
-                pinged.flat_map(|minions| minions.names().filter(|id| !minions.is_silent(id))).collect();
-            if is_inherited || !pings.is_empty() {
-                self.jids.push_back(job.jid.clone());
-                self.jids.drain(..self.jids.len().saturating_sub(MOST_BATCHES));
-            }
-            // If this list has them all, no later batch has any.
-            let has_more = answered.iter().any(|id| !ids.contains(*id));
-            if has_more && !answered.iter().all(|id| self.registered.contains(*id)) {
-                self.registered.extend(answered.into_iter().map(String::from));
+        if is_inherited || minions.is_some() {
+            let minions = minions.unwrap_or_default();
+            let is_new =
+                !minions.iter().all(|id| self.registered.as_ref().is_some_and(|ids| ids.contains(id)));
+            self.runs.push_back(BatchRun { jid: job.jid.clone(), minions, ends_at: now.mono });
+            self.runs.drain(..self.runs.len().saturating_sub(MOST_RUNS));
+            if is_new {
                 self.register(job.jid.as_str(), outbox, now);
-                self.ends_at.get_or_insert(now.mono);
             }
         }
         self.on_sign_of_life(&job.jid, timeout, now.mono);
@@ -119,24 +119,56 @@ impl Batches {
 
     /// The job's caller has published or asked something, with this timeout.
     pub fn on_sign_of_life(&mut self, jid: &Jid, timeout: Duration, now: Instant) {
-        if let Some(ends_at) = self.ends_at.filter(|_| self.covers(jid)) {
-            self.ends_at = Some(ends_at.max(now + timeout + LONGEST_PAUSE));
+        if let Some(run) = self.runs.iter_mut().find(|run| run.jid == *jid) {
+            run.ends_at = run.ends_at.max(now + timeout + LONGEST_PAUSE);
         }
     }
 
-    pub fn tick(&mut self, outbox: &mut Outbox, now: Now) {
+    pub fn tick(&mut self, jobs: &JobTable, outbox: &mut Outbox, now: Now) {
         self.pings.retain(|ping| now.mono < ping.at + ping.timeout + LONGEST_PAUSE);
-        if self.ends_at.take_if(|ends_at| *ends_at <= now.mono).is_some() {
-            self.jids.clear();
-            self.registered.clear();
+        let mut has_fewer = false;
+        self.runs.retain_mut(|run| {
+            let is_gone = run.ends_at <= now.mono;
+            let is_done = |job: &Job| {
+                job.expected.silent_count() == 0 && run.minions.iter().all(|id| job.expected.contains(id))
+            };
+            if !run.minions.is_empty() && (is_gone || jobs.get(run.jid.as_str()).is_some_and(is_done)) {
+                run.minions.clear();
+                has_fewer = true;
+            }
+            !is_gone
+        });
+        if has_fewer || (self.registered.is_none() && self.runs.is_empty()) {
             self.register("", outbox, now);
         }
     }
 
+    /// The minions to register if a job for `ids` is the first batch after a ping. None if it follows no such ping.
+    fn pinged_with(
+        &self,
+        ids: &BTreeSet<String>,
+        user: Option<&str>,
+        timeout: Duration,
+        jobs: &JobTable,
+    ) -> Option<BTreeSet<String>> {
+        let may_lead_here = |ping: &&RecentPing| {
+            (ping.user.as_deref(), ping.timeout) == (user, timeout)
+                && ids.iter().all(|id| ping.target.matches(id, MinionData::default()) != Match::No)
+        };
+        let mut pings = self.pings.iter().filter(may_lead_here).peekable();
+        pings.peek()?;
+        let pinged = pings.filter_map(|ping| jobs.get(ping.jid.as_str())).map(|ping| &ping.expected);
+        let answered = pinged.flat_map(|minions| minions.names().filter(|id| !minions.is_silent(id)));
+        let answered: BTreeSet<_> = answered.map(String::from).collect();
+        // If this list has them all, no later batch has any.
+        Some(if answered.is_subset(ids) { BTreeSet::new() } else { answered })
+    }
+
     /// Replaces what the master has of this relay. The job's returns wait for that, and so does its next batch.
-    fn register(&self, jid: &str, outbox: &mut Outbox, now: Now) {
+    fn register(&mut self, jid: &str, outbox: &mut Outbox, now: Now) {
+        let minions = self.runs.iter().flat_map(|run| run.minions.iter().cloned()).collect();
         let mut fields = MapBuilder::new();
-        let ids: Vec<_> = self.registered.iter().collect();
+        let ids: Vec<_> = self.registered.insert(minions).iter().collect();
         fields.put("resources", MapBuilder::new().put(RESOURCE_TYPE, ids)).put("chunk_rtype", RESOURCE_TYPE);
         let mut flags = ItemFlags::TRANSIENT | ItemFlags::ALONE;
         flags.set(ItemFlags::GATE, !jid.is_empty());

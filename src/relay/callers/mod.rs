@@ -198,7 +198,7 @@ impl Callers {
 
     pub fn tick(&mut self, cx: &mut CallersContext) {
         self.lists.send_due(cx.jobs, cx.outbox, cx.now);
-        self.batches.values_mut().for_each(|batches| batches.tick(cx.outbox, cx.now));
+        self.batches.values_mut().for_each(|batches| batches.tick(cx.jobs, cx.outbox, cx.now));
         self.is_in_a_hurry = self.waits.step(cx.jobs, cx.site, cx.outbox, cx.now);
     }
 

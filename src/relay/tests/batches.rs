@@ -29,10 +29,22 @@ fn the_minions_of_a_batch_are_registered_above_until_it_is_over() {
     let mut rig = pinged();
     run_batch(&mut rig, "web1", json!({}));
     rig.wait(seconds(20));
-    run_batch(&mut rig, "web2", json!({}));
-    rig.wait(seconds(20));
     assert_eq!(rig.uppers[0].registrations, [json!({"syndic_relay": ["web1", "web2"]})]);
+    run_batch(&mut rig, "web2", json!({}));
+    rig.wait(seconds(1));
+    assert_eq!(rig.uppers[0].registrations[1..], [json!({"syndic_relay": []})]);
+
+    // The command goes on at another site.
+    run_batch(&mut rig, "web9", json!({}));
     rig.wait(seconds(100));
+    assert_eq!(rig.uppers[0].registrations.len(), 2);
+}
+
+#[test]
+fn or_until_its_command_has_gone_silent() {
+    let mut rig = pinged();
+    run_batch(&mut rig, "web1", json!({}));
+    rig.wait(seconds(31));
     assert_eq!(rig.uppers[0].registrations[1..], [json!({"syndic_relay": []})]);
 }
 
