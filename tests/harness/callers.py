@@ -2,13 +2,16 @@
 
 import functools
 import json
+import os
 import re
+import threading
 import time
 import urllib.request
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from .master import Api, Master, login
@@ -105,13 +108,26 @@ def told(verdicts: Mapping[K, Verdict]) -> dict[K, tuple[int, dict[str, str]]]:
 
 
 def side_by_side(calls: Mapping[K, Callable[[], T]], width: int = 16) -> dict[K, T]:
-    """Starts them a little apart, since each takes a core for a moment as it loads Salt."""
+    """Starts each once a core is free. On a swamped machine even direct minions miss timeouts."""
+    turn = threading.Lock()
+
+    def in_turn(one: Callable[[], T]) -> T:
+        with turn:
+            _wait_for_a_free_core()
+        return one()
+
     with ThreadPoolExecutor(width) as pool:
-        running = {}
-        for name, one in calls.items():
-            running[name] = pool.submit(one)
-            time.sleep(1.5)
+        running = {name: pool.submit(in_turn, one) for name, one in calls.items()}
     return {name: future.result() for name, future in running.items()}
+
+
+def _wait_for_a_free_core() -> None:
+    """It gives up after 15 s, since the machine may be busy with other things."""
+    for _ in range(30):
+        time.sleep(0.5)
+        runnable = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0])
+        if runnable <= len(os.sched_getaffinity(0)):
+            return
 
 
 def _printed(stdout: str) -> dict[str, Any]:

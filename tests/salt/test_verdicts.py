@@ -4,8 +4,10 @@ Each cell is a caller, a job and a target. It runs twice: the job's subject is f
 and then a relayed one. Any other minion that the target takes in answers at once.
 """
 
+import dataclasses
 import functools
 import itertools
+import json
 from typing import NamedTuple
 
 import pytest
@@ -121,6 +123,8 @@ def may_differ(site, cell):
 
 def assert_same_verdicts(site, cells):
     verdicts = run_cells(site, cells)
+    for cell, pair in verdicts.items():
+        print(json.dumps([cell, *map(dataclasses.asdict, pair)]))
     faults = [
         f"{cell}: {why}\n   direct: {direct}\n  relayed: {relayed}"
         for cell, (direct, relayed) in verdicts.items()
