@@ -137,7 +137,8 @@ def _printed(stdout: str) -> dict[str, Any]:
     )
     for text in re.findall(r"(?ms)^\{$.*?^\}$", stdout):
         for minion, result in json.loads(text).items():
-            shown[minion] = [shown[minion], result] if minion in shown else result
+            is_repeat = minion in shown and _outcome(result) != "silent"
+            shown[minion] = [shown[minion], result] if is_repeat else result
     return {key: result for key, result in shown.items() if key not in ("retcode", "jid")}
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import pytest
 
-from harness import V3006, V3008, key_pair
+from harness import V3006, V3008, Minion
 from harness.caller_site import HOST_MINIONS
 from harness.callers import CALLERS, call, side_by_side
 from harness.sharing import on_caller_sites
@@ -69,9 +69,12 @@ def run_cells(site, cells):
         for is_relayed, subject in enumerate(("direct", "behind"))
     }
     verdicts = side_by_side(calls)
-    # Any target by data takes in a minion that has none, so one is dead at a time.
-    for is_relayed, master in enumerate((site.upper, site.lower)):
-        master.accept("dead", key_pair("dead"))
+    # `'*'` takes in every dead minion, so there is one at a time. It has left its grains behind.
+    has_dead = any(cell.job == "dead" for cell in cells)
+    for is_relayed, master in enumerate((site.upper, site.lower) if has_dead else ()):
+        dead = Minion(master, "dead")
+        site.lab.prove()
+        dead.kill()
         try:
             verdicts |= side_by_side(
                 {
@@ -81,7 +84,7 @@ def run_cells(site, cells):
                 }
             )
         finally:
-            (master.pki_dir / "minions" / "dead").unlink()
+            dead.remove()
     return {cell: (verdicts[cell, False], verdicts[cell, True]) for cell in cells}
 
 
@@ -89,7 +92,10 @@ def fault(site, cell, direct, relayed):
     """What is wrong with a cell's two verdicts, if anything."""
     subjects = ("dead", "dead") if cell.job == "dead" else ("direct", "behind")
     of_direct, of_relayed = direct.results.get(subjects[0]), relayed.results.get(subjects[1])
-    if cell.job != "dead":
+    if cell.job == "dead":
+        if cell.caller == "plain" and (direct.code, of_direct) != (1, "silent"):
+            return "the control is wrong"
+    else:
         if of_direct != JOBS[cell.job][1]:
             return "the control is wrong"
         # With `--static` the command exits with 0 whatever happens.
@@ -98,11 +104,14 @@ def fault(site, cell, direct, relayed):
             return "the control's exit code is wrong"
     if direct.code != relayed.code:
         return "the exit codes differ"
-    if of_direct != of_relayed and not may_differ(site, cell):
+    if of_direct != of_relayed and not may_differ(cell, of_direct, of_relayed):
         return "the results differ"
     for verdict, subject in zip((direct, relayed), subjects, strict=True):
         others = {minion: shown for minion, shown in verdict.results.items() if minion != subject}
-        if cell.caller in SHOW_EVERY_KEY and others.get(site.relay.id) == "silent":
+        shows_relay = (
+            cell.caller in SHOW_EVERY_KEY and cell.target == "all" and not site.host_minion
+        )
+        if shows_relay and others.get(site.relay.id) == "silent":
             del others[site.relay.id]
         bystanders = {"direct", "behind"} | ({site.relay.id} if site.host_minion else set())
         wanted = dict.fromkeys(bystanders - {subject} if cell.target == "all" else (), "worked")
@@ -116,9 +125,11 @@ def fault(site, cell, direct, relayed):
 SHOW_EVERY_KEY = ("batch", "failhard", "LocalClient", "rest_cherrypy")
 
 
-def may_differ(site, cell):
-    """A dead minion is unknown to a caller that goes by its master's keys alone."""
-    return cell.job == "dead" and cell.caller in SHOW_EVERY_KEY
+def may_differ(cell, of_direct, of_relayed):
+    """The cases in docs/callers.md in which a dead minion is shown by one run only."""
+    if cell.job == "dead" and (of_direct, of_relayed) == ("silent", None):
+        return cell.caller in SHOW_EVERY_KEY
+    return (*cell, of_direct, of_relayed) == ("salt.function", "dead", "list", None, "silent")
 
 
 def assert_same_verdicts(site, cells):

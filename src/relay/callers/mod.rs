@@ -153,7 +153,9 @@ impl Callers {
 
     /// Sees each return just before it is queued.
     pub fn on_return(&mut self, job: &Job, minion: &str, site: &Site, outbox: &mut Outbox, now: Now) {
-        if self.waits.get_mut(job.jid.as_str()).is_some_and(|wait| wait.on_return(minion)) {
+        let was_last = self.waits.get_mut(job.jid.as_str()).is_some_and(|wait| wait.on_return(minion));
+        // To leave ahead of a return that has the relay's id would hide it.
+        if was_last && minion != self.settings.id {
             self.waits.with(job, site, outbox, now, Wait::answer_questions);
         }
     }

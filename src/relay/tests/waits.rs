@@ -183,6 +183,19 @@ fn the_id_is_never_taken_out_while_a_minion_that_has_it_may_run() {
 }
 
 #[test]
+fn nor_ahead_of_the_return_of_a_lower_minion_that_has_it() {
+    let mut scene = Scene::new(|rig| rig.host_minion = HostMinion::NotAbove).start(json!({"tgt": "*"}));
+    scene.rig.announce(JID, &["relay"]);
+    scene.finish(&["web1", "web2"]);
+    scene.running = vec!["relay"];
+    scene.after(5000);
+    scene.ask(QUESTION, &["relay"]);
+    assert_eq!(scene.after(3000), [RUNNING]);
+    scene.finish(&["relay"]);
+    assert_eq!(scene.after(100_000), ["ret relay"]);
+}
+
+#[test]
 fn a_caller_that_has_stopped_asking_gets_leases_while_the_job_runs() {
     let mut scene = Scene::new(|rig| rig.host_minion = HostMinion::Idle).start(json!({"tgt": "*"}));
     assert_eq!(scene.after(12_000), [JOINS]);

@@ -25,7 +25,7 @@ pub enum LeaveRule {
 
 impl LeaveRule {
     pub fn of(caller: &Caller, has_joined: bool, host_minion: HostMinion, cx: &WaitContext) -> Self {
-        if caller.names_relay || cx.job.expected.is_silent(cx.signals.relay_id) {
+        if caller.names_relay || awaits_return_under_its_id(cx) {
             return Self::Never;
         }
         if !caller.may_target_relay() {
@@ -46,6 +46,13 @@ impl LeaveRule {
             HostMinion::Unseen => Self::AtQuestion,
         }
     }
+}
+
+/// Such a return takes the id out by itself, and a leave could overtake it. Only a later batch needs one.
+fn awaits_return_under_its_id(cx: &WaitContext) -> bool {
+    let (job, id, link) = (cx.job, cx.signals.relay_id, &cx.signals.outbox.links()[cx.signals.upper]);
+    job.expected.contains(id)
+        && (job.publications <= 1 || job.expected.is_silent(id) || link.returns_of(job.jid.as_str()) > 0)
 }
 
 /// The relay's id is then the caller's only sign that part of the site may not have had the job.
