@@ -104,7 +104,7 @@ def fault(site, cell, direct, relayed):
             return "the control's exit code is wrong"
     if direct.code != relayed.code:
         return "the exit codes differ"
-    if of_direct != of_relayed and not may_differ(cell, of_direct, of_relayed):
+    if of_direct != of_relayed and not may_differ(site, cell, of_direct, of_relayed):
         return "the results differ"
     for verdict, subject in zip((direct, relayed), subjects, strict=True):
         others = {minion: shown for minion, shown in verdict.results.items() if minion != subject}
@@ -125,10 +125,12 @@ def fault(site, cell, direct, relayed):
 SHOW_EVERY_KEY = ("batch", "failhard", "LocalClient", "rest_cherrypy")
 
 
-def may_differ(cell, of_direct, of_relayed):
+def may_differ(site, cell, of_direct, of_relayed):
     """The cases in docs/callers.md in which a dead minion is shown by one run only."""
     if cell.job == "dead" and (of_direct, of_relayed) == ("silent", None):
-        return cell.caller in SHOW_EVERY_KEY
+        if cell.caller in ("batch", "failhard"):
+            return cell.target == "all"
+        return cell.caller in SHOW_EVERY_KEY and site.upper.release == V3006
     return (*cell, of_direct, of_relayed) == ("salt.function", "dead", "list", None, "silent")
 
 
