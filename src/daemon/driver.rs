@@ -187,7 +187,6 @@ impl Driver {
                 let answer = surveys::read(query, driver.settings.clone(), driver.cache.clone()).await;
                 driver.update(|relay, now| relay.on_surveyed(answer, now));
             }),
-            Action::AskRelease { upper } => links[upper].ask_release(),
             // These come here only when there is no recovery to take them.
             Action::UpdateRecovery(_) => {}
         }
@@ -224,7 +223,6 @@ impl Driver {
                 }
                 relay.on_publication(upper, &load, now);
             }
-            LinkEvent::Release { is_3008 } => relay.on_release(upper, is_3008),
             LinkEvent::Refused(_) => relay.on_unverified(upper),
             LinkEvent::Outcome(ticket, outcome) => relay.on_outcome(upper, ticket, &outcome, now),
             LinkEvent::Fatal(error) => {

@@ -31,8 +31,6 @@ pub enum Action {
     ListRelays { after: Duration },
     /// Read this from the site's files, and tell `Relay::on_surveyed`.
     Survey(SiteQuery),
-    /// Find out whether this master runs 3008, and tell `Relay::on_release`.
-    AskRelease { upper: UpperId },
     /// For recovery, which takes these out when the actions are read through it.
     UpdateRecovery(RecoveryUpdate),
 }

@@ -200,12 +200,7 @@ impl Relay {
             return self.callers.waits.releases.on_link_lost(upper);
         }
         self.heartbeat.hurry(now.mono);
-        self.callers.waits.on_link_back(upper, &mut self.outbox, now);
-    }
-
-    /// `is_3008` is none if the master did not say.
-    pub fn on_release(&mut self, upper: UpperId, is_3008: Option<bool>) {
-        self.callers.waits.releases.on_answer(upper, is_3008);
+        self.callers.waits.on_link_back(upper, now);
     }
 
     /// Fires the start events on a link that has just been connected.

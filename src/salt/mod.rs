@@ -8,7 +8,6 @@ pub mod ids;
 pub mod msgpack;
 pub mod publication;
 pub mod publish;
-pub mod release;
 pub mod request;
 pub mod rsa;
 pub mod signin;

@@ -222,13 +222,6 @@ impl World {
                 });
             }
             Action::Survey(query) => self.survey(query),
-            // Half of the masters are of a release whose callers are kept waiting.
-            Action::AskRelease { upper } => {
-                let is_3008 = Some(self.random.bool());
-                self.in_this_run(TICK, move |world| {
-                    world.tell_relay(|relay, _| relay.on_release(upper, is_3008))
-                });
-            }
             Action::UpdateRecovery(_) => unreachable!("recovery takes its own updates"),
         }
     }

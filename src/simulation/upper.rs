@@ -10,6 +10,7 @@ use super::scenario::Lasting;
 use super::world::World;
 use crate::relay::UpperId;
 use crate::relay::tests::master::Master;
+use crate::salt::msgpack::MapBuilder;
 use crate::salt::msgpack::Value;
 use crate::salt::request::{Outcome, Request};
 use crate::status::LinkState;
@@ -40,7 +41,12 @@ impl World {
 
     pub fn deliver_job(&mut self, upper: usize, job: usize) {
         if self.uppers[upper].is_connected {
-            let load = job_load(&self.evidence.jobs[job].jid).put("to", 20).finish();
+            // A third of the jobs show 3008.7, whose callers the relay joins.
+            let owners = (job % 3 == 2).then(MapBuilder::new);
+            let load = job_load(&self.evidence.jobs[job].jid)
+                .put("to", 20)
+                .put_some("resource_owners", owners)
+                .finish();
             self.tell_relay(|relay, now| relay.on_publication(UpperId::new(upper), &load, now));
         }
     }

@@ -25,8 +25,6 @@ pub enum LinkEvent {
     Publication { load: Bytes, missed: u64, seen: Option<Seen> },
     /// A publication that must not run.
     Refused(Refusal),
-    /// The answer to [`Link::ask_release`](super::Link::ask_release), or none if the master gave none.
-    Release { is_3008: Option<bool> },
     /// What became of the request with this ticket.
     Outcome(u64, Outcome),
     /// The only upper master rejected our key or failed `syndic_finger`. The link has stopped.

@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Duration;
 
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
@@ -15,14 +14,10 @@ use super::supervisor::Supervisor;
 use super::{jobs, requests};
 use crate::config::{Settings, Transport, UpperMaster};
 use crate::salt::publication::{Inbox, Seen, Signatures};
-use crate::salt::release;
 use crate::salt::request::Request;
 
 /// Publications that may wait for a sign-in. Further ones wait in the socket.
 const HELD_PUBLICATIONS: usize = 256;
-
-/// The answer is needed before the first job's caller asks about that job, which is after 5 s by default.
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Signs in, subscribes, and keeps doing so until it is dropped. It needs a `LocalSet`.
 pub struct Link {
@@ -66,20 +61,6 @@ impl Link {
         self.spawn(async move {
             let outcome = requests::deliver(&shared, request).await;
             (shared.on_event)(LinkEvent::Outcome(ticket, outcome));
-        });
-    }
-
-    /// Finds out whether the master runs 3008 or later. Exactly one [`LinkEvent::Release`] follows.
-    pub fn ask_release(&self) {
-        let shared = self.shared.clone();
-        self.spawn(async move {
-            let exchange = async {
-                let _turn = shared.turns.acquire().await;
-                let lease = shared.port.pool.lease().await.ok()?;
-                lease.exchange(release::question(), RELEASE_TIMEOUT).await.ok()
-            };
-            let is_3008 = exchange.await.and_then(|reply| release::is_3008(&reply));
-            (shared.on_event)(LinkEvent::Release { is_3008 });
         });
     }
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import V3006, V3008, Minion
+from harness import V3006, V3008, V3008_4, Minion
 from harness.callers import side_by_side
 from harness.light import LightMinions
 from harness.sharing import on_caller_sites, on_pairs
@@ -93,6 +93,12 @@ def test_batches_that_share_a_jid_and_overlap_give_up_on_nobody(site):
 
 
 @pytest.mark.long
+@on_pairs((V3008_4, V3008))
+def test_nor_do_they_under_a_master_that_takes_no_registration(site):
+    test_batches_that_share_a_jid_and_overlap_give_up_on_nobody(site)
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(("minions", "size"), [(8, 1), (12, 2), (8, 2), (15, 3)] * 4)
 @on_pairs((V3008, V3008))
 def test_overlapping_batches_of_any_size_give_up_on_nobody_under_load(site, minions, size):
@@ -139,7 +145,7 @@ def test_long_batches_run_in_turn_with_the_default_timeouts(caller_site):
     steps = [event.tag.split("/")[3] for event in events]
     assert [step for step in steps if step != "publish"] == ["new", "ret"] * 3
 
-    # The master had the batch's minions as the relay's resources then. That may change no other job.
+    # The master had the batch's minions as the relay's resources then. That must change no job.
     everyone = dict.fromkeys(["behind", "direct", "relay", *web, *fleet.ids], True)
     assert (runs["by grain"].returncode, runs["by grain"].json()) == (0, {"behind": True})
     assert (runs["all"].returncode, runs["all"].json()) == (0, everyone)

@@ -19,6 +19,7 @@ from harness import (
 from harness.caller_site import build_caller_site, worker
 from harness.callers import WORK_STATE, call, calls, side_by_side, told
 from harness.sharing import on_caller_sites
+from harness.topology import Site
 
 PROGRAMS = ("salt.state", "salt.function", "LocalClient", "rest_cherrypy")
 
@@ -97,7 +98,10 @@ def test_a_3006_caller_gets_no_help_with_a_long_job(caller_site):
 @pytest.mark.long
 @pytest.mark.parametrize("release", [V3007, *OLD_RELEASES])
 def test_nor_does_one_of_another_release_before_3008(lab, release):
-    site = build_caller_site(lab, release)
+    upper = Master(lab, "upper", release, {"order_masters": True})
+    lower = Master(lab, "lower", release)
+    minions = Minion(upper, "direct"), worker(Minion(lower, "behind"))
+    site = Site(lab, upper, lower, Relay(lower, upper), *minions)
     lab.prove()
     assert_no_help(site)
 
@@ -107,7 +111,7 @@ def assert_no_help(site):
     since = site.upper.bus.mark()
     verdicts = side_by_side(
         {
-            target: functools.partial(call, "plain", site.api, target, "glob", {"behind": (8, 0)})
+            target: functools.partial(call, "plain", site.upper, target, "glob", {"behind": (8, 0)})
             for target in ("behind", "*e[hl]*")
         }
     )
@@ -120,8 +124,10 @@ def assert_no_help(site):
 def test_a_3008_caller_before_3008_7_waits_too(lab):
     site = build_caller_site(lab, V3008_4)
     lab.prove()
-    jobs = calls(("plain", "salt.state"), site.api, "behind", "glob", {"behind": (35, 0)})
-    assert told(side_by_side(jobs)) == dict.fromkeys(jobs, (0, {"behind": "worked"}))
+    for target, others in [("behind", {}), ("*", {"direct": "worked"})]:
+        callers = ("plain", "salt.state", "salt.function", *(() if others else ("LocalClient",)))
+        jobs = calls(callers, site.api, target, "glob", {"behind": (35, 0)})
+        assert told(side_by_side(jobs)) == dict.fromkeys(jobs, (0, {"behind": "worked"} | others))
 
 
 @pytest.mark.long

@@ -150,7 +150,6 @@ impl World {
                 Action::Publish(job) => self.publishing = Some(job),
                 Action::PingLowerMaster => self.relay.on_ping(true, self.now),
                 Action::LookUp { lookup, .. } => self.lookups.push(lookup),
-                Action::AskRelease { upper } => self.relay.on_release(upper, Some(true)),
                 Action::ListRelays { .. } | Action::Survey(_) | Action::UpdateRecovery(_) => {}
             }
         }

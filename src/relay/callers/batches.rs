@@ -57,6 +57,8 @@ struct RecentPing {
     user: Option<String>,
     timeout: Duration,
     at: Instant,
+    /// Whether a batch has followed it.
+    is_used: bool,
 }
 
 impl Batches {
@@ -112,7 +114,7 @@ impl Batches {
         self.on_sign_of_life(&job.jid, timeout, now.mono);
         if fields.text("fun") == Some("test.ping") {
             let (jid, target, user) = (job.jid.clone(), target.clone(), user.map(String::from));
-            self.pings.push_back(RecentPing { jid, target, user, timeout, at: now.mono });
+            self.pings.push_back(RecentPing { jid, target, user, timeout, at: now.mono, is_used: false });
             self.pings.drain(..self.pings.len().saturating_sub(MOST_PINGS));
         }
     }
@@ -145,19 +147,24 @@ impl Batches {
 
     /// The minions to register if a job for `ids` is the first batch after a ping. None if it follows no such ping.
     fn pinged_with(
-        &self,
+        &mut self,
         ids: &BTreeSet<String>,
         user: Option<&str>,
         timeout: Duration,
         jobs: &JobTable,
     ) -> Option<BTreeSet<String>> {
-        let may_lead_here = |ping: &&RecentPing| {
+        let may_lead_here = |ping: &&mut RecentPing| {
             (ping.user.as_deref(), ping.timeout) == (user, timeout)
                 && ids.iter().all(|id| ping.target.matches(id, MinionData::default()) != Match::No)
         };
-        let mut pings = self.pings.iter().filter(may_lead_here).peekable();
-        pings.peek()?;
-        let pinged = pings.filter_map(|ping| jobs.get(ping.jid.as_str())).map(|ping| &ping.expected);
+        let (mut used, mut pings): (Vec<_>, Vec<_>) =
+            self.pings.iter_mut().filter(may_lead_here).partition(|ping| ping.is_used);
+        // Of two commands that begin together, the first takes both pings.
+        if pings.is_empty() {
+            pings.push(used.pop()?);
+        }
+        pings.iter_mut().for_each(|ping| ping.is_used = true);
+        let pinged = pings.iter().filter_map(|ping| jobs.get(ping.jid.as_str())).map(|ping| &ping.expected);
         let answered = pinged.flat_map(|minions| minions.names().filter(|id| !minions.is_silent(id)));
         let answered: BTreeSet<_> = answered.map(String::from).collect();
         // If this list has them all, no later batch has any.

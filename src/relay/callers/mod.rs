@@ -87,13 +87,17 @@ impl Callers {
         if !self.waits.is_on() {
             return;
         }
-        if publication.fields().get(OWNERS_KEY).is_some() {
-            self.waits.releases.note(upper, Release::Late3008);
-        }
-        self.waits.releases.find_out(upper, cx.outbox, cx.now.mono);
+        let is_late = publication.fields().get(OWNERS_KEY).is_some();
+        self.waits.releases.note(upper, if is_late { Release::Late3008 } else { Release::Unknown });
         let Some(about) = publication.asks_about() else { return };
         self.batches[upper].on_sign_of_life(&about, publication.timeout(), cx.now.mono);
         let Target::Ids(asked) = Target::of(publication.fields().as_value()) else { return };
+        if let Some(job) = cx.jobs.get(about.as_str()) {
+            let mut silent = job.expected.silent().filter(|id| *id != self.settings.id).peekable();
+            if silent.peek().is_some() && silent.all(|id| asked.contains(id)) {
+                self.waits.releases.note(upper, Release::Before3008);
+            }
+        }
         if !asked.contains(&self.settings.id) || cx.jobs.history.origin(about.as_str()) != Some(upper) {
             return;
         }
@@ -128,10 +132,11 @@ impl Callers {
         let target = Target::of(load);
         let caller = Caller::of(load, &target, publication.timeout(), &self.settings.id);
         let batches = &mut self.batches[upper];
-        if self.waits.releases.of(upper) == Some(Release::Late3008) {
+        if self.waits.releases.of(upper) == Release::Late3008 {
             batches.on_publication(publication, &target, cx.jobs, cx.outbox, cx.now);
         }
         if self.waits.get_mut(job.jid.as_str()).is_some() {
+            self.waits.releases.note(upper, Release::Early3008);
             let is_registered = batches.covers(&job.jid);
             return self.waits.with(job, cx.site, cx.outbox, cx.now, |wait, cx| {
                 wait.on_next_batch(caller, target, is_registered, cx);
@@ -296,7 +301,6 @@ impl Callers {
         let target = Target::of(load.as_value());
         let caller = Caller::of(load.as_value(), &target, Duration::from_secs(timeout), &self.settings.id);
         self.waits.add(jid, Wait::new(upper, caller, now.mono));
-        self.waits.releases.find_out(upper, cx.outbox, now.mono);
         self.waits.with(&job, cx.site, cx.outbox, now, |wait, cx| wait.resume(published, cx));
     }
 }

@@ -72,12 +72,14 @@ impl Waits {
         act: impl FnOnce(&mut Wait, &mut WaitContext),
     ) {
         let Some(wait) = self.waits.get_mut(&job.jid) else { return };
+        let needs_help = self.releases.needs_help(wait.upper);
         let mut cx = WaitContext {
             job,
             site,
             polls: &mut self.polls,
             signals: Signals { outbox, upper: wait.upper, jid: &job.jid, relay_id: &self.relay_id, now },
-            needs_help: self.releases.needs_help(wait.upper),
+            needs_help: needs_help != Some(false),
+            is_in_doubt: needs_help.is_none(),
             shares_id: self.shares_id,
             now: now.mono,
         };
@@ -85,10 +87,9 @@ impl Waits {
         self.has_shared_minions |= wait.has_shared_minion;
     }
 
-    pub fn on_link_back(&mut self, upper: UpperId, outbox: &mut Outbox, now: Now) {
+    pub fn on_link_back(&mut self, upper: UpperId, now: Now) {
         for wait in self.waits.values_mut().filter(|wait| wait.upper == upper) {
             wait.on_link_back(now.mono);
-            self.releases.find_out(upper, outbox, now.mono);
         }
     }
 

@@ -49,6 +49,19 @@ fn or_until_its_command_has_gone_silent() {
 }
 
 #[test]
+fn a_later_run_has_only_those_that_answered_its_own_ping() {
+    let mut rig = pinged();
+    ["web1", "web2"].into_iter().for_each(|minion| run_batch(&mut rig, minion, json!({})));
+    rig.publish(0, "1", json!({"tgt": "web*", "resource_owners": {}}));
+    rig.announce("1", &["web1", "web3"]);
+    ["web1", "web3"].into_iter().for_each(|minion| rig.answer("1", minion, json!({})));
+    rig.wait(seconds(1));
+    rig.publish(0, "2", json!({"tgt": ["web1"], "tgt_type": "list", "resource_owners": {}}));
+    rig.run();
+    assert_eq!(rig.uppers[0].registrations[2..], [json!({"syndic_relay": ["web1", "web3"]})]);
+}
+
+#[test]
 fn a_list_that_follows_no_ping_of_its_caller_is_no_batch() {
     for changes in
         [json!({"user": "bob"}), json!({"to": 9}), json!({"tgt": ["db1"]}), json!({"tgt": ["web1", "web2"]})]

@@ -58,8 +58,6 @@ struct Rig {
     host_minion: HostMinion,
     /// The jobs that the lower job cache has as unfinished.
     unfinished: Vec<JobProgress>,
-    /// What each upper master says when it is asked whether it runs 3008.
-    is_3008: Option<bool>,
     /// What the relay has asked for and the test has yet to take. Recovery's updates are kept apart.
     asked: Vec<Action>,
     updates: Vec<RecoveryUpdate>,
@@ -92,7 +90,6 @@ impl Rig {
             minions_on_file: Some(Vec::new()),
             host_minion: HostMinion::Unseen,
             unfinished: Vec::new(),
-            is_3008: Some(true),
             asked: Vec::new(),
             updates: Vec::new(),
         };
@@ -213,14 +210,8 @@ impl Rig {
             self.relay.on_relays_listed(&self.relays_on_file, self.now);
         }
         loop {
-            while let Some(action) =
-                self.take(|action| matches!(action, Action::Survey(_) | Action::AskRelease { .. }))
-            {
-                match action {
-                    Action::Survey(query) => self.survey(query),
-                    Action::AskRelease { upper } => self.relay.on_release(upper, self.is_3008),
-                    _ => {}
-                }
+            while let Some(Action::Survey(query)) = self.take(|action| matches!(action, Action::Survey(_))) {
+                self.survey(query);
             }
             let lookups = self.take_lookups();
             let mut was_busy = !lookups.is_empty();

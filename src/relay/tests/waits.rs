@@ -1,4 +1,5 @@
 //! How the caller of a job is kept waiting, and let go. The relay's id is `relay`, and the job's timeout 5 s.
+//! The upper master runs 3008.7, unless a job is published with [`of_an_earlier_master`].
 
 use super::*;
 use crate::config::KeepCliWaiting;
@@ -34,7 +35,11 @@ impl Scene {
 
     /// Has `web1` and `web2` run a job.
     fn start(mut self, changes: Json) -> Self {
-        self.rig.publish(0, JID, merged(json!({"tgt": "web*", "fun": "test.sleep"}), changes));
+        self.rig.publish(
+            0,
+            JID,
+            merged(json!({"tgt": "web*", "fun": "test.sleep", "resource_owners": {}}), changes),
+        );
         self.rig.next_publish().unwrap();
         self.rig.announce(JID, &["web1", "web2"]);
         let minions = vec!["web1".into(), "web2".into()];
@@ -130,27 +135,52 @@ fn a_dead_minion_is_not_said_to_run() {
     assert_eq!(scene.after(100_000), NOTHING);
 }
 
+fn of_an_earlier_master() -> Json {
+    json!({"resource_owners": "absent"})
+}
+
 #[test]
-fn who_gets_help_depends_on_the_release_and_the_setting() {
-    for (setting, is_3008, is_helped) in [
-        (KeepCliWaiting::Auto, Some(false), false),
-        (KeepCliWaiting::Auto, None, true),
-        (KeepCliWaiting::Always, Some(false), true),
-        (KeepCliWaiting::Never, Some(true), false),
-    ] {
-        let mut scene = Scene::with(setting, |rig| rig.is_3008 = is_3008).start(json!({}));
-        assert_eq!(scene.after(5000) == [JOINS], is_helped, "{setting:?} {is_3008:?}");
+fn the_setting_can_force_a_join_or_forbid_it() {
+    assert_eq!(
+        Scene::with(KeepCliWaiting::Always, |_| {}).start(of_an_earlier_master()).after(5000),
+        [JOINS]
+    );
+    assert_eq!(Scene::with(KeepCliWaiting::Never, |_| {}).start(json!({})).after(60_000), NOTHING);
+}
+
+#[test]
+fn a_caller_of_an_unknown_release_gets_leases_unless_it_asks_by_itself() {
+    for (asked, is_helped) in [(&["web1", "web2"][..], false), (&["web1"], true), (&["db1"], true)] {
+        let mut scene = Scene::new(|_| {}).start(of_an_earlier_master());
+        assert_eq!(scene.after(5000), NOTHING);
+        scene.ask(QUESTION, asked);
+        let signals = scene.after(9000);
+        assert_eq!(signals, if is_helped { &["expect lease"][..] } else { &[] }, "{asked:?}");
     }
 }
 
 #[test]
-fn a_master_that_was_away_is_asked_for_its_release_again() {
-    let mut scene = Scene::new(|rig| rig.is_3008 = Some(false));
-    scene.rig.publish(0, QUESTION, json!({}));
-    scene.after(1000);
-    scene.rig.is_3008 = Some(true);
-    [LinkState::Connecting, LinkState::Connected].into_iter().for_each(|state| scene.rig.link(0, state));
-    assert_eq!(scene.start(json!({})).after(5000), [JOINS]);
+fn a_state_step_is_joined_until_its_master_has_shown_that_it_asks_and_again_once_that_was_away() {
+    let step = json!({"fun": "state.sls", "arg": [{"queue": false, "concurrent": false}]});
+    for (has_asked, was_away) in [(false, false), (true, false), (true, true)] {
+        let mut scene = Scene::new(|_| {});
+        if has_asked {
+            scene.rig.publish(0, "1", json!({"to": 600}));
+            scene.rig.announce("1", &["web1"]);
+            let question =
+                json!({"fun": "saltutil.find_job", "arg": ["1"], "tgt": ["web1"], "tgt_type": "list"});
+            scene.rig.publish(0, QUESTION, question);
+            scene.after(1000);
+        }
+        if was_away {
+            [LinkState::Connecting, LinkState::Connected]
+                .into_iter()
+                .for_each(|state| scene.rig.link(0, state));
+        }
+        let mut job = step.clone();
+        job["resource_owners"] = "absent".into();
+        assert_eq!(scene.start(job).after(5000) == [JOINS], !has_asked || was_away);
+    }
 }
 
 #[test]

@@ -13,8 +13,10 @@ pub struct WaitContext<'a> {
     pub site: &'a Site,
     pub polls: &'a mut Polls,
     pub signals: Signals<'a>,
-    /// Whether the caller would give up on minions whose keys its master lacks.
+    /// Whether the caller may give up on minions whose keys its master lacks.
     pub needs_help: bool,
+    /// Whether that is only assumed, since its master's release is not known yet.
+    pub is_in_doubt: bool,
     /// Whether a minion may have the relay's id.
     pub shares_id: bool,
     pub now: Instant,

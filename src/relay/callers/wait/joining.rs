@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::context::WaitContext;
 use super::overdue::Overdue;
-use crate::relay::callers::caller::Caller;
+use crate::relay::callers::caller::{Caller, CallerKind};
 use crate::relay::jobs::Job;
 
 /// Up to this many silent minions are polled first. They may have answered through another master, and a needless
@@ -102,9 +102,11 @@ impl Joining {
             cx.signals.expect(cx.signals.relay_id);
             self.repeat_until.take_if(|until| *until <= cx.now);
         }
+        // A needless join costs an error line. Leases cost none, and serve every caller but `salt.state`.
+        let may_join = cx.needs_help && (!cx.is_in_doubt || caller.kind == CallerKind::StateStep);
         if let Some(check) = self.checks.front_mut()
             && check.poll_at.take_if(|at| *at <= cx.now).is_some()
-            && cx.needs_help
+            && may_join
             && cx.job.expected.silent_count() <= FEW
             && overdue.add_silent(cx.job, None)
         {
@@ -114,7 +116,7 @@ impl Joining {
         while let Some(check) = self.checks.pop_front_if(|check| check.join_at <= cx.now) {
             if cx.needs_help && overdue.add_silent(cx.job, check.minions.as_ref()) {
                 question_due = Some(check.timeout_at);
-                if !overdue.are_all_idle() {
+                if may_join && !overdue.are_all_idle() {
                     self.join(check.round, cx);
                 }
             }

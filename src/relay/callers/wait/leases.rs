@@ -1,6 +1,7 @@
 //! Keeps a caller waiting that has stopped asking the relay.
 //!
 //! A caller stops for good once a minion with the relay's id has returned, or once the relay has missed a question.
+//! One of 3008 never begins to ask unless the relay has joined.
 //! But it still gives each id that is new to it a whole timeout. So the relay sends it a new id, a *lease*, twice in
 //! each timeout. A lease is a path of dots and slashes. Salt shows no id for which it finds a path in its folder of
 //! syndics, and these lead to that folder itself.
