@@ -91,8 +91,8 @@ impl Batches {
         let (fields, timeout) = (job.fields(), job.timeout());
         let user = fields.text("user");
         // What an earlier run has left stays for a while, since its batch may still run.
-        let is_known = |id| self.registered.as_ref().is_some_and(|ids| ids.contains(id));
-        let is_inherited = self.runs.is_empty() && !self.registered_among(job).all(is_known);
+        let is_inherited =
+            self.runs.is_empty() && !self.registered_among(job).all(|id| self.is_registered(id));
         let may_be_new = fields.text("tgt_type") == Some("list") && !self.covers(&job.jid);
         let minions = match target {
             Target::Ids(ids) if may_be_new => self.pinged_with(ids, user, timeout, jobs),
@@ -103,8 +103,7 @@ impl Batches {
         }
         if is_inherited || minions.is_some() {
             let minions = minions.unwrap_or_default();
-            let is_new =
-                !minions.iter().all(|id| self.registered.as_ref().is_some_and(|ids| ids.contains(id)));
+            let is_new = !minions.iter().all(|id| self.is_registered(id));
             self.runs.push_back(BatchRun { jid: job.jid.clone(), minions, ends_at: now.mono });
             self.runs.drain(..self.runs.len().saturating_sub(MOST_RUNS));
             if is_new {
@@ -143,6 +142,10 @@ impl Batches {
         if has_fewer || (self.registered.is_none() && self.runs.is_empty()) {
             self.register("", outbox, now);
         }
+    }
+
+    fn is_registered(&self, id: &str) -> bool {
+        self.registered.as_ref().is_some_and(|ids| ids.contains(id))
     }
 
     /// The minions to register if a job for `ids` is the first batch after a ping. None if it follows no such ping.

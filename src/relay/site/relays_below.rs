@@ -49,7 +49,8 @@ impl RelaysBelow {
         }
     }
 
-    /// Notes that a relay was heard. Has the master's list read, if this is the start event or a prefixed tag of a relay that is not known.
+    /// Notes that a relay was heard. Has the master's list read, if this is the start event or a prefixed tag of a
+    /// relay that is not known.
     pub fn on_tag(&mut self, tag: &str, own_id: &str, now: Instant) -> Option<Action> {
         let (id, _) = split_prefix(tag.strip_prefix("salt/").unwrap_or(tag))?;
         if let Some(relay) = self.relays.get_mut(id) {

@@ -25,7 +25,7 @@ fn a_limited_user_gets_the_powerful_options_only_by_a_setting() {
         let mut rig = Rig::with(1, |settings| settings.relay.allow_limited_user_options = is_allowed);
         rig.publish(0, JID, json!({"auth_list": ["test.*"], "ret_kwargs": {"a": 1}, "module_executors": ["sudo"], "executor_opts": {"b": 2}}));
         let job = rig.next_publish().unwrap();
-        let kwargs = &publish_to_json(&job)["kwargs"];
+        let kwargs = &to_json(&job.load())["kwargs"];
         assert_eq!((job.restricted, &kwargs["auth_list"]), (true, &json!(["test.*"])));
         assert_eq!(
             ["ret_kwargs", "module_executors", "executor_opts"].map(|key| kwargs.get(key).is_some()),

@@ -30,7 +30,6 @@ use crate::lower::host_minion::HostMinion;
 use crate::lower::inventory::Targeted;
 use crate::lower::job_cache::{JobProgress, StoredJob};
 use crate::salt::event::Event;
-use crate::salt::msgpack::map_header;
 use crate::salt::msgpack::testing::{from_json, to_json};
 use crate::salt::publish::{Publish, Published};
 use crate::salt::request::{Outcome, Request};
@@ -180,7 +179,7 @@ impl Rig {
         let mut jobs = Vec::new();
         while let Some(job) = self.next_publish() {
             self.relay.on_published(Published::Accepted { minions: Vec::new() }, self.now);
-            jobs.push(publish_to_json(&job));
+            jobs.push(to_json(&job.load()));
         }
         jobs
     }
@@ -293,12 +292,6 @@ fn merged(mut base: Json, changes: Json) -> Json {
     map.extend(changes.as_object().unwrap().clone());
     map.retain(|_, value| value != "absent");
     base
-}
-
-fn publish_to_json(job: &Publish) -> Json {
-    let mut load = Vec::new();
-    map_header(job.fields as usize, &mut load);
-    to_json(&[load, job.body.clone()].concat())
 }
 
 /// The value under `key` of each of the maps.
