@@ -59,6 +59,8 @@ bitflags::bitflags! {
         const BOUND = 32;
         /// A heartbeat. It is not sent again after a failure, since it would be out of date.
         const PERISHABLE = 64;
+        /// A failure in the name of a minion that did not get the job. That minion's own return may yet come.
+        const NOT_RUN = 128;
     }
 }
 

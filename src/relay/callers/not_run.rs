@@ -62,7 +62,7 @@ pub fn failure(
         .put_some("user", load.get("user"))
         .put_some("metadata", load::kwarg(&load, "metadata"))
         .put(annotation::KEY, marks);
-    let (kind, flags) = (ItemKind::Return, ItemFlags::BOUND);
+    let (kind, flags) = (ItemKind::Return, ItemFlags::BOUND | ItemFlags::NOT_RUN);
     Some(
         ItemHeader { kind, flags, stamp: now.wall, jid: job.jid.as_str(), name: minion }.item(&data.finish()),
     )

@@ -220,8 +220,10 @@ impl CountedQueue {
     }
 }
 
+/// Recovery follows only what the lower job cache can hold. It would take the relay's own failure for the minion's
+/// return, and so not catch that up.
 fn note_step(item: &Item, step: ReturnStep, actions: &mut Actions) {
-    if item.kind() == ItemKind::Return {
+    if item.kind() == ItemKind::Return && !item.flags().contains(ItemFlags::NOT_RUN) {
         let id = ReturnId::new(item.jid_bytes(), item.name_bytes(), item.stamp());
         actions.push_back(RecoveryUpdate::Return(id, step).into());
     }

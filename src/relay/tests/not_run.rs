@@ -92,3 +92,10 @@ fn a_held_job_is_expected_at_once_and_fails_at_its_timeout() {
         assert_eq!(column(&rig.returns(0), "retcode"), json!([u8::from(!is_back_in_time)]));
     }
 }
+
+#[test]
+fn a_failure_is_not_taken_for_the_return_that_catch_up_may_owe() {
+    let mut rig = site();
+    assert_eq!(returns_after(&mut rig, json!({"tgt": "web1"}), refusal()).len(), 1);
+    assert!(!rig.take_updates().any(|update| matches!(update, RecoveryUpdate::Return(..))));
+}
