@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use crate::relay::jobs::DEFAULT_TIMEOUT;
 use crate::salt::msgpack::Value;
 use crate::salt::target::{Match, MinionData, Target};
 
 /// Salt's default `publish_timeout`. A program that gives no timeout publishes with this one, but waits only for
 /// the default `timeout`.
 const PROGRAMS_TIMEOUT: Duration = Duration::from_secs(30);
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The program on the upper master that published a job, and may be waiting for it.
 pub struct Caller {

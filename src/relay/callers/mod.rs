@@ -9,41 +9,38 @@
 
 mod batches;
 mod caller;
+mod context;
 pub mod list_events;
 mod lists;
 mod not_run;
 mod polls;
 mod releases;
+mod resume;
 mod signals;
 mod wait;
 mod waits;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::time::Duration;
 
 use batches::{Batches, OWNERS_KEY};
 use caller::Caller;
+pub use context::CallersContext;
 pub use lists::MinionLists;
 pub use polls::Poll;
 use releases::Release;
-use signals::Signals;
 use wait::{Question, Wait};
 use waits::Waits;
 
-use super::action::{Action, SiteAnswer, SiteQuery, UnpublishedJob};
-use super::ids::{PerUpper, UpperId, UpperSet};
-use super::jobs::{Job, JobFate, JobOrigin, JobTable, Publication, load};
+use super::action::{Action, SiteAnswer, SiteQuery};
+use super::ids::{PerUpper, UpperId};
+use super::jobs::{JobOrigin, Publication};
 use super::outbox::Outbox;
-use super::site::Site;
 use crate::config::Settings;
 use crate::log_limit::LineBudget;
-use crate::lower::inventory::Targeted;
-use crate::lower::job_cache::JobProgress;
 use crate::salt::ids::Jid;
-use crate::salt::msgpack::{Fields, Kind, Value};
+use crate::salt::msgpack::{Fields, Kind};
 use crate::salt::target::Target;
-use crate::salt::time::Now;
 
 /// Hands each thing that happens to the parts above.
 pub struct Callers {
@@ -57,14 +54,6 @@ pub struct Callers {
     clash_log: LineBudget,
     is_in_a_hurry: bool,
     settings: Rc<Settings>,
-}
-
-/// The parts that the callers' helps use, lent for the length of one call.
-pub struct CallersContext<'a> {
-    pub site: &'a Site,
-    pub jobs: &'a mut JobTable,
-    pub outbox: &'a mut Outbox,
-    pub now: Now,
 }
 
 impl Callers {
@@ -153,16 +142,7 @@ impl Callers {
     pub fn on_published(&mut self, jid: &Jid, minions: &[String], cx: &mut CallersContext) {
         let minions = minions.iter().map(String::as_str);
         self.lists.expect(jid.as_str(), minions, &cx.site.relays_below, cx.jobs, cx.outbox, cx.now);
-        self.account_for(jid, cx);
-    }
-
-    /// Sees each return just before it is queued.
-    pub fn on_return(&mut self, job: &Job, minion: &str, site: &Site, outbox: &mut Outbox, now: Now) {
-        let was_last = self.waits.get_mut(job.jid.as_str()).is_some_and(|wait| wait.on_return(minion));
-        // To leave ahead of a return that has the relay's id would hide it.
-        if was_last && minion != self.settings.id {
-            self.waits.with(job, site, outbox, now, Wait::answer_questions);
-        }
+        self.waits.account_for(jid, cx);
     }
 
     /// Takes a minion's return to one of the relay's own polls.
@@ -189,9 +169,12 @@ impl Callers {
                 self.waits
                     .with(job, cx.site, cx.outbox, cx.now, |wait, cx| wait.on_host_minion(host_minion, cx));
             }
-            SiteAnswer::Targeted(job, targeted) => self.on_targeted(&job, targeted, cx),
+            SiteAnswer::Targeted(job, targeted) => {
+                not_run::tell_caller(&job, targeted, &mut self.lists, &mut self.waits, &self.settings.id, cx)
+            }
             SiteAnswer::Progress(asked_about, jobs) => {
-                jobs.iter().for_each(|progress| self.take_up(progress, cx));
+                jobs.iter()
+                    .for_each(|progress| resume::take_up(progress, &mut self.waits, &self.settings, cx));
                 if let Some((jid, question)) =
                     asked_about.and_then(|jid| self.early_questions.remove_entry(&jid))
                     && let Some(job) = cx.jobs.get(jid.as_str())
@@ -216,91 +199,5 @@ impl Callers {
 
     pub fn refill_log(&mut self) {
         self.clash_log.refill(format_args!("signs of another relay with this id"));
-    }
-
-    fn account_for(&mut self, jid: &Jid, cx: &mut CallersContext) {
-        let Some(mut job) = cx.jobs.get_mut(jid.as_str()) else { return };
-        job.is_accounted_for = true;
-        self.waits.with(&job, cx.site, cx.outbox, cx.now, Wait::answer_questions);
-    }
-
-    /// Tells the caller of a job that was not published whom it was meant for.
-    fn on_targeted(&mut self, unpublished: &UnpublishedJob, targeted: Targeted, cx: &mut CallersContext) {
-        let (UnpublishedJob { upper, jid, .. }, relay_id) = (unpublished, &self.settings.id.clone());
-        let Targeted { mut minions, may_be_more } =
-            not_run::concerned(unpublished, targeted, &cx.site.relays_below);
-        let Some(job) = cx.jobs.get(jid.as_str()) else { return };
-        if unpublished.end.is_none() && job.is_accounted_for {
-            return;
-        }
-        let is_batch = job.publications > 1;
-        // A minion that has another master may have had the job from there, unless that one refuses it as well.
-        let surely_not_run = unpublished.end.as_ref().filter(|(fate, _)| match fate {
-            JobFate::Refused => true,
-            JobFate::Unconfirmed => false,
-            _ => !self.waits.has_shared_minions(),
-        });
-        match surely_not_run {
-            Some(_) if may_be_more => minions.push(relay_id.clone()),
-            None if may_be_more => self.waits.with(job, cx.site, cx.outbox, cx.now, Wait::hold),
-            _ => {}
-        }
-        let names = minions.iter().map(String::as_str);
-        self.lists.expect(jid.as_str(), names, &cx.site.relays_below, cx.jobs, cx.outbox, cx.now);
-        let Some((fate, why)) = surely_not_run else {
-            // In a batch, a minion that is called missing fails though it may still be running.
-            if !minions.is_empty() && !is_batch {
-                Signals { outbox: cx.outbox, upper: *upper, jid, relay_id, now: cx.now }
-                    .fail_if_silent(&minions);
-            }
-            if !may_be_more {
-                self.account_for(jid, cx);
-            }
-            return;
-        };
-        let Some(mut job) = cx.jobs.get_mut(jid.as_str()) else { return };
-        job.is_accounted_for = true;
-        for minion in &minions {
-            if !job.expected.answer(minion)
-                && let Some(failure) = not_run::failure(unpublished, minion, (*fate, why), relay_id, cx.now)
-            {
-                (job.answered, job.failed) = (job.answered + 1, job.failed + 1);
-                self.on_return(&job, minion, cx.site, cx.outbox, cx.now);
-                cx.outbox.push_return(UpperSet::only(*upper), &mut job, failure, cx.now);
-            }
-        }
-    }
-
-    /// Begins a wait for a job of which the relay has none, since it has restarted or forgotten the job.
-    fn take_up(&mut self, progress: &JobProgress, cx: &mut CallersContext) {
-        let (JobProgress { jid, minions, .. }, now) = (progress, cx.now);
-        let (Some(upper), Ok(load)) = (cx.jobs.history.origin(jid.as_str()), Fields::scan(&progress.load))
-        else {
-            return;
-        };
-        let is_in_table = cx.jobs.get(jid.as_str()).is_some();
-        if is_in_table && self.waits.get_mut(jid.as_str()).is_some() {
-            return;
-        }
-        let age = now.wall.duration_since(progress.published).unwrap_or_default();
-        let published = now.mono.checked_sub(age).unwrap_or(now.mono);
-        let mut job = cx.jobs.get_or_add(jid, published);
-        if !is_in_table {
-            load::apply(&load, false, &self.settings.uppers, &mut job);
-        }
-        for (minion, has_returned) in
-            minions.iter().filter(|(id, _)| cx.site.relays_below.only_a_relay(id).is_none())
-        {
-            job.expected.add(minion);
-            if *has_returned && !job.expected.answer(minion) {
-                job.answered += 1;
-            }
-        }
-        // Each tier takes a second off the timeout.
-        let timeout = load.get("to").and_then(Value::as_i64).map_or(0, i64::unsigned_abs).min(86_400) + 1;
-        let target = Target::of(load.as_value());
-        let caller = Caller::of(load.as_value(), &target, Duration::from_secs(timeout), &self.settings.id);
-        self.waits.add(jid, Wait::new(upper, caller, now.mono));
-        self.waits.with(&job, cx.site, cx.outbox, now, |wait, cx| wait.resume(published, cx));
     }
 }

@@ -1,18 +1,76 @@
 //! The minions that a job was meant for and did not reach, and the failures that are sent in their names.
 
+use super::context::CallersContext;
+use super::lists::MinionLists;
+use super::signals::Signals;
+use super::wait::Wait;
+use super::waits::Waits;
 use crate::lower::inventory::Targeted;
 use crate::queue::{Item, ItemFlags, ItemHeader, ItemKind};
 use crate::relay::action::UnpublishedJob;
 use crate::relay::annotation;
 use crate::relay::counts::Reason;
+use crate::relay::ids::UpperSet;
 use crate::relay::jobs::{JobFate, load};
 use crate::relay::site::RelaysBelow;
 use crate::salt::msgpack::{Fields, MapBuilder, Pack, Raw, Value, map_header};
 use crate::salt::target::{Match, MinionData};
 use crate::salt::time::Now;
 
+/// Tells the caller of a job that was not published whom it was meant for.
+pub fn tell_caller(
+    unpublished: &UnpublishedJob,
+    targeted: Targeted,
+    lists: &mut MinionLists,
+    waits: &mut Waits,
+    relay_id: &str,
+    cx: &mut CallersContext,
+) {
+    let UnpublishedJob { upper, jid, .. } = unpublished;
+    let Targeted { mut minions, may_be_more } = concerned(unpublished, targeted, &cx.site.relays_below);
+    let Some(job) = cx.jobs.get(jid.as_str()) else { return };
+    if unpublished.end.is_none() && job.is_accounted_for {
+        return;
+    }
+    let is_batch = job.publications > 1;
+    // A minion that has another master may have had the job from there, unless that one refuses it as well.
+    let surely_not_run = unpublished.end.as_ref().filter(|(fate, _)| match fate {
+        JobFate::Refused => true,
+        JobFate::Unconfirmed => false,
+        _ => !waits.has_shared_minions(),
+    });
+    match surely_not_run {
+        Some(_) if may_be_more => minions.push(relay_id.into()),
+        None if may_be_more => waits.with(job, cx.site, cx.outbox, cx.now, Wait::hold),
+        _ => {}
+    }
+    let names = minions.iter().map(String::as_str);
+    lists.expect(jid.as_str(), names, &cx.site.relays_below, cx.jobs, cx.outbox, cx.now);
+    let Some((fate, why)) = surely_not_run else {
+        // In a batch, a minion that is called missing fails though it may still be running.
+        if !minions.is_empty() && !is_batch {
+            Signals { outbox: cx.outbox, upper: *upper, jid, relay_id, now: cx.now }.fail_if_silent(&minions);
+        }
+        if !may_be_more {
+            waits.account_for(jid, cx);
+        }
+        return;
+    };
+    let Some(mut job) = cx.jobs.get_mut(jid.as_str()) else { return };
+    job.is_accounted_for = true;
+    for minion in &minions {
+        if !job.expected.answer(minion)
+            && let Some(failure) = failure(unpublished, minion, (*fate, why), relay_id, cx.now)
+        {
+            (job.answered, job.failed) = (job.answered + 1, job.failed + 1);
+            waits.on_return(&job, minion, cx.site, cx.outbox, cx.now);
+            cx.outbox.push_return(UpperSet::only(*upper), &mut job, failure, cx.now);
+        }
+    }
+}
+
 /// Adds the minions further down to those of the lower master, and leaves out what the job's user may not learn.
-pub fn concerned(job: &UnpublishedJob, mut targeted: Targeted, relays: &RelaysBelow) -> Targeted {
+fn concerned(job: &UnpublishedJob, mut targeted: Targeted, relays: &RelaysBelow) -> Targeted {
     targeted.minions.retain(|id| relays.only_a_relay(id).is_none());
     for id in relays.their_minions() {
         match job.target.matches(id, MinionData::default()) {
@@ -28,7 +86,7 @@ pub fn concerned(job: &UnpublishedJob, mut targeted: Targeted, relays: &RelaysBe
 }
 
 /// The return that a minion would send for a job that it could not run.
-pub fn failure(
+fn failure(
     job: &UnpublishedJob,
     minion: &str,
     (fate, why): (JobFate, &str),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::context::CallersContext;
 use super::polls::Polls;
 use super::releases::Releases;
 use super::signals::Signals;
@@ -85,6 +86,22 @@ impl Waits {
         };
         act(wait, &mut cx);
         self.has_shared_minions |= wait.has_shared_minion;
+    }
+
+    /// Sees each return just before it is queued.
+    pub fn on_return(&mut self, job: &Job, minion: &str, site: &Site, outbox: &mut Outbox, now: Now) {
+        let was_last = self.get_mut(job.jid.as_str()).is_some_and(|wait| wait.on_return(minion));
+        // To leave ahead of a return that has the relay's id would hide it.
+        if was_last && minion != self.relay_id {
+            self.with(job, site, outbox, now, Wait::answer_questions);
+        }
+    }
+
+    /// The caller has been told of each minion that the lower master has for the job.
+    pub fn account_for(&mut self, jid: &Jid, cx: &mut CallersContext) {
+        let Some(mut job) = cx.jobs.get_mut(jid.as_str()) else { return };
+        job.is_accounted_for = true;
+        self.with(&job, cx.site, cx.outbox, cx.now, Wait::answer_questions);
     }
 
     pub fn on_link_back(&mut self, upper: UpperId, now: Now) {

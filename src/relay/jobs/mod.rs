@@ -9,5 +9,5 @@ mod table;
 
 pub use history::{HistoryChange, REMEMBERED_JOBS, run_key};
 pub use job::{Job, JobFate, JobOrigin, PublishState, RecordSearch};
-pub use publication::Publication;
+pub use publication::{DEFAULT_TIMEOUT, Publication, timeout_of};
 pub use table::JobTable;

@@ -9,7 +9,7 @@ use crate::salt::msgpack::{Fields, OwnedFields, Value};
 use crate::salt::publish::FIND_JOB;
 
 /// Salt's default `timeout`, for a publication that names none.
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(86_400);
 
 /// A verified load that has a usable jid, a function and a target.
@@ -35,11 +35,7 @@ impl Publication {
 
     /// How long the upper CLI waits.
     pub fn timeout(&self) -> Duration {
-        let seconds = self.fields().get("to").and_then(Value::as_number);
-        seconds
-            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-            .unwrap_or(DEFAULT_TIMEOUT)
-            .min(LONGEST_TIMEOUT)
+        timeout_of(&self.fields())
     }
 
     /// The job that this one asks about, if it is a `find_job` for a list of ids, as callers send.
@@ -59,4 +55,13 @@ impl Publication {
         }
         hash.digest()
     }
+}
+
+/// The `to` of a job's load.
+pub fn timeout_of(load: &Fields) -> Duration {
+    let seconds = load.get("to").and_then(Value::as_number);
+    seconds
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+        .unwrap_or(DEFAULT_TIMEOUT)
+        .min(LONGEST_TIMEOUT)
 }

@@ -64,7 +64,7 @@ impl ReturnForwarder {
             job.answered += 1;
             job.failed += u64::from(has_failed(ret.fields));
         }
-        cx.callers.on_return(job, ret.minion, cx.site, cx.outbox, cx.now);
+        cx.callers.waits.on_return(job, ret.minion, cx.site, cx.outbox, cx.now);
 
         let named = cx.outbox.named_by(ret.fields);
         let is_bound = matches!(job.origin, JobOrigin::Upper(_)) || named.is_some();
