@@ -9,6 +9,8 @@ pub mod contract;
 pub mod daemon;
 pub mod doctor;
 pub mod escape;
+pub mod fleet;
+pub mod inventory;
 pub mod log_limit;
 pub mod lower;
 pub mod process;

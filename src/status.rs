@@ -1,6 +1,7 @@
 //! A snapshot of the relay, without payloads. `/status`, `/metrics`, the page and the heartbeat are views of it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,9 @@ pub type Counts = BTreeMap<String, u64>;
 pub struct Status {
     pub v: u32,
     pub id: String,
+    /// The name by which callers target the site.
+    #[serde(default)]
+    pub site: String,
     pub version: String,
     pub uptime_seconds: f64,
     pub lower: LowerStatus,
@@ -34,6 +38,8 @@ pub struct Status {
     /// Signs that another relay or syndic has the same id.
     #[serde(default)]
     pub id_clashes: u64,
+    #[serde(default)]
+    pub inventory: InventoryStatus,
     pub job_table: JobTableStatus,
     /// Present with `spool_dir`.
     pub spool: Option<SpoolStatus>,
@@ -60,6 +66,49 @@ impl Status {
         } else {
             let holding = connected().next().map(|upper| format!("{}: {}", upper.name, upper.detail));
             Some(holding.unwrap_or_else(|| "no upper master is connected".into()))
+        }
+    }
+}
+
+/// The end of the tag `syndic/<id>/heartbeat`.
+pub const HEARTBEAT_EVENT: &str = "heartbeat";
+
+/// The part of [`Status`] that the top needs, to see a relay's backlog and losses without reaching it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub v: u32,
+    pub id: String,
+    #[serde(default)]
+    pub site: String,
+    pub version: String,
+    pub uptime_seconds: f64,
+    pub interval_seconds: f64,
+    pub lower: LowerStatus,
+    pub uppers: Vec<UpperStatus>,
+    pub violations: Counts,
+    pub spool: Option<SpoolStatus>,
+    #[serde(default)]
+    pub inventory: InventoryStatus,
+}
+
+impl Heartbeat {
+    pub fn of(status: &Status, interval: Duration) -> Self {
+        let Status {
+            v, id, site, version, uptime_seconds, lower, uppers, violations, spool, inventory, ..
+        } = status.clone();
+        let interval_seconds = interval.as_secs_f64();
+        Self {
+            v,
+            id,
+            site,
+            version,
+            uptime_seconds,
+            interval_seconds,
+            lower,
+            uppers,
+            violations,
+            spool,
+            inventory,
         }
     }
 }
@@ -102,6 +151,9 @@ pub struct UpperStatus {
     /// Whether the link is up but returns wait, since the master would discard them.
     #[serde(default)]
     pub holds_returns: bool,
+    /// Whether an engine on this master has asked for the inventory since the link came up.
+    #[serde(default)]
+    pub has_extension: bool,
     pub state_seconds: f64,
     /// How often the link became connected.
     pub connects: u64,
@@ -164,6 +216,17 @@ pub struct Delay {
     /// How many fell in each of [`DELAY_BUCKETS`] and in no earlier one, then how many fell in none.
     pub buckets: [u64; DELAY_BUCKETS.len() + 1],
     pub sum_seconds: f64,
+}
+
+/// The inventory that the relay offers to the engines above.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct InventoryStatus {
+    /// The lower master's own. None until an engine has asked.
+    pub minions: Option<u64>,
+    /// What it lacks, and why.
+    pub notes: Vec<String>,
+    /// Messages about it that could not be checked, made or held.
+    pub dropped: u64,
 }
 
 /// The size of the job table.

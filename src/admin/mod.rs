@@ -1,8 +1,12 @@
-//! Read-only views of the running relay, served on its socket and on `admin_listen`, and a client for them.
+//! Read-only views of the running relay and of the fleet, a server for them, and a client.
 
 pub mod client;
+mod columns;
+mod families;
+pub mod fleet;
 mod metrics;
 mod page;
+mod reply;
 mod routes;
 mod server;
 pub mod socket;

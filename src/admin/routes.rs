@@ -1,4 +1,4 @@
-//! The routes. Each takes GET and HEAD.
+//! The relay's routes. Each takes GET and HEAD.
 //!
 //! - `/healthz`: 200 while the relay's event loop turns.
 //! - `/readyz`: 503 with the reason, unless jobs can go down and returns can go up.
@@ -7,15 +7,13 @@
 //! - `/metrics`: the same for Prometheus.
 //! - `/`: a page that polls `/status`.
 
-use bytes::Bytes;
-use http_body_util::Full;
-use hyper::header::{self, HeaderValue};
-use hyper::{Method, Response, StatusCode};
+use hyper::StatusCode;
 
-use super::{metrics, page};
+use super::metrics;
+use super::page::RELAY_PAGE;
+use super::reply::{Reply, encoded, json, page, text};
+use super::server::Routes;
 use crate::status::{JobDetail, Status};
-
-type Reply = Response<Full<Bytes>>;
 
 /// What the routes may ask of the relay.
 pub trait RelayView {
@@ -27,31 +25,23 @@ pub trait RelayView {
     fn job(&self, jid: &str) -> Option<JobDetail>;
 }
 
-pub fn respond(method: &Method, path: &str, relay: &dyn RelayView) -> Reply {
-    if method != Method::GET && method != Method::HEAD {
-        let mut reply = text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are allowed\n");
-        reply.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
-        return reply;
-    }
-    match path {
-        "/healthz" => text(StatusCode::OK, "ok\n"),
-        "/readyz" => readiness(&relay.summary()),
-        "/status" => encoded("application/json", serde_json::to_string(&relay.status()).ok()),
-        "/metrics" => encoded(metrics::CONTENT_TYPE, metrics::encode(relay.summary()).ok()),
-        "/" => {
-            let mut reply = reply(StatusCode::OK, "text/html; charset=utf-8", page::HTML.as_str());
-            let policy = HeaderValue::from_static(page::POLICY.as_str());
-            reply.headers_mut().insert(header::CONTENT_SECURITY_POLICY, policy);
-            reply
+impl<T: RelayView> Routes for T {
+    fn get(&self, path: &str) -> Reply {
+        match path {
+            "/healthz" => text(StatusCode::OK, "ok\n"),
+            "/readyz" => readiness(&self.summary()),
+            "/status" => json(&self.status()),
+            "/metrics" => encoded(metrics::CONTENT_TYPE, metrics::encode(self.summary()).ok()),
+            "/" => page(&RELAY_PAGE),
+            _ => match path.strip_prefix("/jobs/").map(|jid| self.job(jid)) {
+                Some(Some(job)) => json(&job),
+                Some(None) => text(StatusCode::NOT_FOUND, "no such job is in the job table\n"),
+                None => text(
+                    StatusCode::NOT_FOUND,
+                    "not found: try /, /healthz, /readyz, /status, /jobs/<jid> or /metrics\n",
+                ),
+            },
         }
-        _ => match path.strip_prefix("/jobs/").map(|jid| relay.job(jid)) {
-            Some(Some(job)) => encoded("application/json", serde_json::to_string(&job).ok()),
-            Some(None) => text(StatusCode::NOT_FOUND, "no such job is in the job table\n"),
-            None => text(
-                StatusCode::NOT_FOUND,
-                "not found: try /, /healthz, /readyz, /status, /jobs/<jid> or /metrics\n",
-            ),
-        },
     }
 }
 
@@ -62,28 +52,4 @@ fn readiness(status: &Status) -> Reply {
     let holding = status.uppers.iter().filter(|upper| upper.holds_returns);
     let notes: String = holding.map(|upper| format!("{}: {}\n", upper.name, upper.detail)).collect();
     text(StatusCode::OK, format!("ready\n{notes}"))
-}
-
-fn encoded(content_type: &'static str, body: Option<String>) -> Reply {
-    match body {
-        Some(body) => reply(StatusCode::OK, content_type, body),
-        None => text(StatusCode::INTERNAL_SERVER_ERROR, "the status could not be encoded\n"),
-    }
-}
-
-fn text(code: StatusCode, body: impl Into<Bytes>) -> Reply {
-    reply(code, "text/plain; charset=utf-8", body)
-}
-
-fn reply(code: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
-    let mut reply = Response::new(Full::new(body.into()));
-    *reply.status_mut() = code;
-    for (name, value) in [
-        (header::CONTENT_TYPE, content_type),
-        (header::CACHE_CONTROL, "no-store"),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    ] {
-        reply.headers_mut().insert(name, HeaderValue::from_static(value));
-    }
-    reply
 }

@@ -7,13 +7,15 @@ use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
+use hyper::header::{ALLOW, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
+use hyper::{Method, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::{JoinHandle, spawn_local};
 
-use super::routes::{self, RelayView};
+use super::reply::{Reply, text};
 
 /// One more closes the oldest, so that idle connections cannot lock a health check out.
 pub(super) const MAX_CONNECTIONS: usize = 32;
@@ -23,10 +25,15 @@ const TIME_LIMIT: Duration = Duration::from_secs(30);
 /// A failing `accept` usually means no file descriptors, and would fail again at once.
 const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 
+/// What a server has to show.
+pub trait Routes {
+    fn get(&self, path: &str) -> Reply;
+}
+
 /// Answers what `accept` gives, TCP or Unix, for as long as it is polled. Must run in a `LocalSet`.
 pub async fn serve<Socket: AsyncRead + AsyncWrite + Unpin + 'static, Peer>(
     accept: impl AsyncFn() -> io::Result<(Socket, Peer)>,
-    relay: Rc<dyn RelayView>,
+    routes: Rc<dyn Routes>,
 ) {
     let mut open = VecDeque::<JoinHandle<()>>::new();
     loop {
@@ -38,7 +45,7 @@ pub async fn serve<Socket: AsyncRead + AsyncWrite + Unpin + 'static, Peer>(
                 {
                     oldest.abort();
                 }
-                open.push_back(spawn_local(answer(stream, relay.clone())));
+                open.push_back(spawn_local(answer(stream, routes.clone())));
                 // Lets a request that has already come be answered before later ones can push it out.
                 tokio::task::yield_now().await;
             }
@@ -50,9 +57,9 @@ pub async fn serve<Socket: AsyncRead + AsyncWrite + Unpin + 'static, Peer>(
     }
 }
 
-async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, relay: Rc<dyn RelayView>) {
+async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, routes: Rc<dyn Routes>) {
     let service = service_fn(|request| {
-        ready(Ok::<_, Infallible>(routes::respond(request.method(), request.uri().path(), &*relay)))
+        ready(Ok::<_, Infallible>(respond(request.method(), request.uri().path(), &*routes)))
     });
     let connection = http1::Builder::new()
         .keep_alive(false)
@@ -64,4 +71,13 @@ async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, relay: Rc<dyn Relay
         Ok(Err(error)) => tracing::debug!("an admin request failed: {error}"),
         Err(_) => tracing::debug!("an admin connection ran out of time"),
     }
+}
+
+pub(super) fn respond(method: &Method, path: &str, routes: &dyn Routes) -> Reply {
+    if method == Method::GET || method == Method::HEAD {
+        return routes.get(path);
+    }
+    let mut reply = text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are allowed\n");
+    reply.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+    reply
 }

@@ -1,6 +1,6 @@
 //! The snapshot as text for a terminal, with what the page shows.
 
-use crate::escape::Escaped;
+use super::columns::{columns, duration, size, table};
 use crate::status::{Counts, Flow, JobDetail, JobStatus, Status, UpperStatus};
 
 /// `earlier` is a snapshot of the same process, from which rates are worked out.
@@ -45,7 +45,7 @@ impl View<'_> {
     }
 
     fn summary(&self) -> String {
-        let Status { id, version, lower, spool, .. } = self.status;
+        let Status { id, site, version, lower, spool, inventory, .. } = self.status;
         let ready = if self.status.is_ready() { "ready" } else { "NOT READY" };
         let bus = match (lower.connected, lower.stalled) {
             (true, false) => "connected",
@@ -69,6 +69,18 @@ impl View<'_> {
         if !lower.relays.is_empty() {
             rows.push(["Relays below".into(), lower.relays.join(", ")]);
         }
+        let with_extension = self.status.uppers.iter().filter(|upper| upper.has_extension);
+        let names: Vec<_> = with_extension.map(|upper| upper.name.as_str()).collect();
+        rows.push([
+            "Extension".into(),
+            if names.is_empty() { "on no upper master".into() } else { format!("on {}", names.join(", ")) },
+        ]);
+        rows.extend(
+            inventory
+                .minions
+                .map(|count| ["Inventory".into(), format!("{count} minions, as the site {site}")]),
+        );
+        rows.extend(inventory.notes.iter().map(|note| [String::new(), note.clone()]));
         if let Some(spool) = spool {
             let (used, limit) = (size(spool.bytes), size(spool.max_bytes));
             let fault = if spool.degraded { ", CANNOT BE WRITTEN" } else { "" };
@@ -150,43 +162,4 @@ fn reasons(counts: &Counts) -> String {
     let seen: Vec<_> =
         counts.iter().filter(|(_, n)| **n > 0).map(|(name, n)| format!("{name} {n}")).collect();
     if seen.is_empty() { "none".into() } else { seen.join(", ") }
-}
-
-fn size(bytes: u64) -> String {
-    scaled(bytes as f64, "B", [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")])
-}
-
-fn duration(seconds: f64) -> String {
-    scaled(seconds, "s", [(86_400, "d"), (3600, "h"), (60, "min")])
-}
-
-fn scaled(value: f64, base_unit: &str, larger_units: [(u32, &str); 3]) -> String {
-    match larger_units.into_iter().find(|(size, _)| value >= f64::from(*size)) {
-        Some((size, unit)) => format!("{:.1} {unit}", value / f64::from(size)),
-        None => format!("{} {base_unit}", value.floor()),
-    }
-}
-
-fn table<const N: usize>(
-    if_empty: &str,
-    heads: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> String {
-    let rows: Vec<_> = [heads.map(String::from)].into_iter().chain(rows).collect();
-    if rows.len() == 1 { if_empty.into() } else { columns(rows) }
-}
-
-/// Aligns the cells. All text passes here, so this is where it is made safe for a terminal.
-fn columns<const N: usize>(rows: Vec<[String; N]>) -> String {
-    /// A longer cell pushes the rest of its own row along instead of widening every row.
-    const MAX_WIDTH: usize = 48;
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| Escaped(cell).to_string())).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(MAX_WIDTH)
-    });
-    let line = |row: &[String; N]| {
-        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        format!("{}\n", cells.trim_end())
-    };
-    rows.iter().map(line).collect()
 }

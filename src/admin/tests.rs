@@ -8,8 +8,8 @@ use hyper::{Method, StatusCode};
 use tokio::task::{LocalSet, spawn_blocking, spawn_local};
 
 use super::client::RelayAddress;
-use super::server::{MAX_CONNECTIONS, MAX_HEAD_BYTES};
-use super::{RelayView, client, metrics, routes, serve, socket, terminal};
+use super::server::{MAX_CONNECTIONS, MAX_HEAD_BYTES, respond};
+use super::{RelayView, client, metrics, serve, socket, terminal};
 use crate::status::{FORMAT_VERSION, JobDetail, JobStatus, LinkState, Status, UpperStatus};
 
 impl RelayView for Status {
@@ -72,7 +72,7 @@ fn exchange(address: &str, request: &str) -> String {
 #[test]
 fn ready_needs_the_bus_and_one_upper_master() {
     use LinkState::{Connected, Connecting, Pending, Rejected};
-    let code = |path, status: Status| routes::respond(&Method::GET, path, &status).status();
+    let code = |path, status: Status| respond(&Method::GET, path, &status).status();
     assert_eq!(code("/readyz", status(true, &[Connecting, Connected])), StatusCode::OK);
     for unready in [status(false, &[Connected]), status(true, &[Connecting, Pending, Rejected])] {
         assert_eq!(code("/readyz", unready.clone()), StatusCode::SERVICE_UNAVAILABLE);

@@ -9,6 +9,7 @@ mod config;
 mod config_dir;
 mod daemon;
 mod doctor;
+mod fleet;
 mod health;
 mod manual;
 mod moment;
@@ -51,6 +52,8 @@ enum Command {
     Config(config::Args),
     /// Check the config, the keys and the way to each master, and say how to mend what is wrong
     Doctor(doctor::Args),
+    /// On an upper master: show every site below it, as a table, or as a page with metrics
+    Fleet(fleet::Args),
     /// Exit 0 if the running relay is ready, and 1 if not
     Health(health::Args),
     /// Write the man pages into a folder
@@ -81,6 +84,7 @@ pub fn main() -> ExitCode {
         Command::Completions(args) => manual::completions(args),
         Command::Config(args) => config::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Fleet(args) => fleet::run(args),
         Command::Health(args) => health::run(args),
         Command::Man(args) => manual::man(args),
         Command::Quarantine(args) => quarantine::run(args),

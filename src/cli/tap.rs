@@ -95,10 +95,7 @@ async fn listen(
     shared: &Shared,
 ) -> io::Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut bus = Bus::connect(master).await.map_err(|error| {
-        let cure = "is salt-master running, and are you its user or root?";
-        io::Error::other(format!("cannot read the event bus at {}: {error}; {cure}", master.bus))
-    })?;
+    let mut bus = Bus::connect(master).await.map_err(|error| Bus::unreadable(master, error))?;
     let follow = async {
         loop {
             let _ = writeln!(io::stderr(), "listening on {}", Escaped(&master.bus));

@@ -19,6 +19,8 @@ pub struct LowerSettings {
     pub cachedir: PathBuf,
     /// Where the master keeps the accepted keys, in `minions`. A cluster shares this folder.
     pub pki_dir: PathBuf,
+    /// `keys.cache_driver`: what stores the keys from 3008 on. Only `localfs_key` can be read.
+    pub keys_driver: String,
     /// `minion_data_cache`: whether the master stores its minions' grains and pillar.
     pub minion_data_cache: bool,
     /// `cache`: the driver that stores them. Only `localfs` can be read.
@@ -54,6 +56,7 @@ impl LowerSettings {
             tls: None,
             cachedir: root.join("var/cache/salt/master"),
             pki_dir: root.join("etc/salt/pki/master"),
+            keys_driver: "localfs_key".into(),
             minion_data_cache: true,
             cache: "localfs".into(),
             user: "root".into(),

@@ -30,6 +30,10 @@ pub struct RelaySettings {
     /// Tags of the plain events to forward. Empty means all. `*` crosses `/`, as in Salt.
     pub events_include: Vec<glob::Pattern>,
     pub events_exclude: Vec<glob::Pattern>,
+    /// The names of the grains that go up with the inventory.
+    pub inventory_grains: Vec<glob::Pattern>,
+    /// The ids of the relays below whose inventories are passed on.
+    pub inventory_relays: Vec<glob::Pattern>,
     /// Requests awaiting an answer from one upper master. Each occupies one of its workers. At least 1.
     pub requests_in_flight: usize,
     pub batch_max_bytes: usize,
@@ -44,6 +48,7 @@ pub struct RelaySettings {
 
 impl Default for RelaySettings {
     fn default() -> Self {
+        let all = || vec![glob::Pattern::new("*").expect("a valid glob")];
         Self {
             queue_max_bytes: 256 << 20,
             state_dir: None,
@@ -59,6 +64,8 @@ impl Default for RelaySettings {
             forward_runner_data: false,
             events_include: Vec::new(),
             events_exclude: Vec::new(),
+            inventory_grains: all(),
+            inventory_relays: all(),
             requests_in_flight: 3,
             batch_max_bytes: 1 << 20,
             batch_max_items: 1000,

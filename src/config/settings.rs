@@ -12,6 +12,8 @@ pub struct Settings {
     pub config_dir: PathBuf,
     /// The name under which the relay signs in to upper masters.
     pub id: String,
+    /// The name by which upper callers target all that is below the relay.
+    pub site: String,
     /// The id of a minion that reads the same files. It is the relay's too, unless `syndic_relay.id` differs.
     pub minion_id: String,
     /// That minion's `cachedir`.
@@ -76,6 +78,7 @@ impl Settings {
         Self {
             config_dir: root.join("etc/salt"),
             id: "relay".into(),
+            site: "relay".into(),
             minion_id: "relay".into(),
             minion_cachedir: root.join("var/cache/salt/minion"),
             master_id: None,

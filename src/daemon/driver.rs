@@ -119,7 +119,7 @@ impl Driver {
             }
             while let Some(work) = self.next_work(now) {
                 match work {
-                    Work::Action(action) => self.begin(action, &links),
+                    Work::Action(action) => self.begin(action, &links, &identity),
                     Work::Task(task) => self.begin_task(task),
                 }
             }
@@ -163,7 +163,7 @@ impl Driver {
         }
     }
 
-    fn begin(self: &Rc<Self>, action: Action, links: &PerUpper<Link>) {
+    fn begin(self: &Rc<Self>, action: Action, links: &PerUpper<Link>, identity: &Identity) {
         let driver = self.clone();
         match action {
             Action::Send { upper, ticket, request } => links[upper].send(ticket, request),
@@ -187,6 +187,13 @@ impl Driver {
                 let answer = surveys::read(query, driver.settings.clone(), driver.cache.clone()).await;
                 driver.update(|relay, now| relay.on_surveyed(answer, now));
             }),
+            Action::Inventory(task) => {
+                let (settings, key) = (self.settings.clone(), identity.credentials.key.clone());
+                spawn(async move {
+                    let outcome = disk::INVENTORY.run(move || task.run(&settings, &key)).await;
+                    driver.update(|relay, now| relay.on_inventory(outcome, now));
+                })
+            }
             // These come here only when there is no recovery to take them.
             Action::UpdateRecovery(_) => {}
         }

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use driver::{Driver, new_relay};
 pub use return_sender::{ReturnSender, Stalled};
-use runtime::on_one_thread;
+pub use runtime::on_one_thread;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::spawn_local;

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 
 use crate::config::Settings;
 use crate::lower::host_minion::{self, HostMinion};
-use crate::lower::inventory::{self, Targeted};
 use crate::lower::job_cache::JobCache;
+use crate::lower::targeted::{self, Targeted};
 use crate::process::disk;
 use crate::relay::{SiteAnswer, SiteQuery};
 
@@ -21,7 +21,7 @@ pub async fn read(query: SiteQuery, settings: Arc<Settings>, cache: Option<JobCa
         SiteQuery::Targeted(job) => {
             let (target, uses_data) = (job.target.clone(), !job.is_limited);
             let found =
-                disk::INVENTORY.run(move || inventory::find(&settings.lower, &target, uses_data)).await;
+                disk::MINION_DATA.run(move || targeted::find(&settings.lower, &target, uses_data)).await;
             let targeted = found.unwrap_or_else(|error| {
                 tracing::warn!("Cannot tell which minions job {} is for: {error}", job.jid);
                 Targeted { minions: Vec::new(), may_be_more: true }

@@ -9,7 +9,7 @@ use crate::status::Status;
 pub const GIVE_OWN_ID: &str = "set `id` under syndic_relay, and accept the new key above";
 
 /// `running` is the status of the relay, if one answers.
-pub fn examine(settings: &Settings, running: Option<Status>) -> Vec<Finding> {
+pub fn examine(settings: &Settings, running: Option<&Status>) -> Vec<Finding> {
     let (id, mut findings) = (&settings.id, Vec::new());
     let mut warn = |detail: String| findings.push(Finding::warning("id", detail, GIVE_OWN_ID));
     let is_minion_below = settings.lower.pki_dir.join("minions").join(id).exists();
@@ -28,7 +28,7 @@ pub fn examine(settings: &Settings, running: Option<Status>) -> Vec<Finding> {
     if is_relay_below {
         warn(format!("a relay or syndic under the lower master has used the id {id} too"));
     }
-    if let Some(status) = running.filter(|status| status.id == *id && status.id_clashes > 0) {
+    if let Some(status) = running.filter(|status| status.id_clashes > 0) {
         let count = status.id_clashes;
         warn(format!(
             "another relay seems to have the id {id}: callers asked {count} times for it without this one's doing"

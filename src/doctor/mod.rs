@@ -2,6 +2,7 @@
 //!
 //! It is safe beside a running relay: it takes no lock and no fixed port, writes no file and runs no job.
 
+mod extension;
 mod files;
 mod id;
 mod lower;
@@ -36,9 +37,10 @@ pub fn examine(dir: &Path, ask_relay: impl FnOnce(&Settings) -> Option<Status>) 
     findings.extend(settings.notes.iter().map(|note| Finding::warning("config", note, "")));
     let has_switched = become_user(&settings, &mut findings);
     findings.extend(files::examine(&settings, has_switched));
-    findings.extend(id::examine(&settings, ask_relay(&settings)));
+    let running = ask_relay(&settings).filter(|status| status.id == settings.id);
+    findings.extend(id::examine(&settings, running.as_ref()));
     match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => findings.extend(runtime.block_on(examine_masters(settings.clone()))),
+        Ok(runtime) => findings.extend(runtime.block_on(examine_masters(settings.clone(), running.as_ref()))),
         Err(error) => findings.push(Finding::failure("runtime", error, "raise the limit on open files")),
     }
     Report { findings, settings: Some(settings) }
@@ -54,11 +56,11 @@ fn become_user(settings: &Settings, findings: &mut Vec<Finding>) -> bool {
     matches!(switched, Ok(Some(())))
 }
 
-async fn examine_masters(mut settings: Settings) -> Vec<Finding> {
+async fn examine_masters(mut settings: Settings, running: Option<&Status>) -> Vec<Finding> {
     settings.link.source_ret_port = None;
     settings.link.source_publish_port = None;
     settings.relay.request_timeout = PATIENCE;
-    let uppers = join_all(settings.uppers.iter().map(|master| upper::examine(&settings, master)));
+    let uppers = join_all(settings.uppers.iter().map(|master| upper::examine(&settings, master, running)));
     let (lower, uppers) = tokio::join!(lower::examine(&settings), uppers);
     lower.into_iter().chain(uppers.into_iter().flatten()).collect()
 }

@@ -1,24 +1,30 @@
-//! One upper master: its name, both of its ports, its key and ours.
+//! One upper master: its name, both of its ports, its key and ours, and its extension.
 
 use super::id::GIVE_OWN_ID;
-use super::{Finding, PATIENCE};
+use super::{Finding, PATIENCE, extension};
 use crate::config::{Settings, UpperMaster};
-use crate::salt::request::{DEMANDS_SIGNATURES, Outcome, Reply};
+use crate::salt::request::{DEMANDS_SIGNATURES, Outcome, Reply, Request};
 use crate::salt::signin::Session;
+use crate::status::Status;
 use crate::transport::{Endpoint, Pool, Subscription};
 use crate::upper::{Identity, LinkError, RequestPort, fingerprint};
 
 /// Each step needs the one before, so the walk ends at the first failure.
-pub async fn examine(settings: &Settings, master: &UpperMaster) -> Vec<Finding> {
+pub async fn examine(settings: &Settings, master: &UpperMaster, running: Option<&Status>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if let Err(failure) = walk(settings, master, &mut findings).await {
+    if let Err(failure) = walk(settings, master, running, &mut findings).await {
         findings.push(failure);
     }
     findings.iter_mut().for_each(|finding| finding.master = Some(master.name.clone()));
     findings
 }
 
-async fn walk(settings: &Settings, master: &UpperMaster, passed: &mut Vec<Finding>) -> Result<(), Finding> {
+async fn walk(
+    settings: &Settings,
+    master: &UpperMaster,
+    running: Option<&Status>,
+    passed: &mut Vec<Finding>,
+) -> Result<(), Finding> {
     let link = &settings.link;
     let endpoint = Endpoint::upper(link, master);
     let addresses = endpoint.resolve().await;
@@ -68,10 +74,10 @@ async fn walk(settings: &Settings, master: &UpperMaster, passed: &mut Vec<Findin
         _ => format!("open port {} in the firewalls on the way", publisher.port),
     };
     let subscribed = Subscription::open(&publisher, link.zmq_filtering, None).await;
-    subscribed.map_err(|error| Finding::failure("publish_port", error, cure))?;
+    let jobs = subscribed.map_err(|error| Finding::failure("publish_port", error, cure))?;
     passed.push(Finding::ok("publish_port", format_args!("{publisher} takes subscribers")));
 
-    passed.push(match port.probe(&session, PATIENCE).await.map_err(unreachable)? {
+    passed.push(match port.send(&Request::probe(), &session, PATIENCE).await.map_err(unreachable)? {
         Reply::Settled(Outcome::Done) => Finding::ok("returns", "the master takes relayed returns"),
         Reply::Settled(Outcome::Declined) => Finding::failure("returns", DEMANDS_SIGNATURES, ""),
         _ => Finding::warning(
@@ -80,6 +86,12 @@ async fn walk(settings: &Settings, master: &UpperMaster, passed: &mut Vec<Findin
             "run doctor again; if the master has request_server_ttl, check the clocks",
         ),
     });
+    passed.push(extension::finding(
+        match running.and_then(|status| extension::seen_by(status, &master.name)) {
+            Some(has_extension) => has_extension,
+            None => extension::is_asked(&settings.id, &port, &session, jobs).await,
+        },
+    ));
     Ok(())
 }
 

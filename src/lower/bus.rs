@@ -41,6 +41,12 @@ impl Bus {
         Ok(Self { socket, watched: None, frames: Frames::default() })
     }
 
+    /// The error as a command shows it.
+    pub fn unreadable(master: &LowerSettings, error: io::Error) -> io::Error {
+        let cure = "is salt-master running, and are you its user or root?";
+        io::Error::other(format!("cannot read the event bus at {}: {error}; {cure}", master.bus))
+    }
+
     /// Reads once, and gives the count of bytes. The end of the stream is an error. Safe to cancel.
     pub async fn fill(&mut self) -> io::Result<usize> {
         let watched = match &mut self.watched {

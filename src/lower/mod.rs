@@ -4,6 +4,7 @@ pub mod bus;
 mod folder;
 pub mod frames;
 pub mod host_minion;
-pub mod inventory;
 pub mod job_cache;
+pub mod minion_files;
 pub mod publisher;
+pub mod targeted;

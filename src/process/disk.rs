@@ -22,10 +22,12 @@ pub static JOB_LOOKUPS: Readers = Readers::new("the lower job cache", 4, Duratio
 /// A step of a search through the whole job cache, which may pass over many folders.
 pub static JOB_SCANS: Readers = Readers::new("the lower job cache", 3, Duration::from_secs(120));
 /// The lower master's keys and cached grains, for a job that it did not publish.
-pub static INVENTORY: Readers = Readers::new("the lower master's minion data", 1, Duration::from_secs(10));
+pub static MINION_DATA: Readers = Readers::new("the lower master's minion data", 1, Duration::from_secs(10));
+/// The same files, for the inventory.
+pub static INVENTORY: Readers = Readers::new("the lower master's minion data", 1, Duration::from_secs(120));
 
 /// The threads of all the readers above.
-pub const THREADS: usize = 11;
+pub const THREADS: usize = 12;
 
 /// A share of the blocking threads, for reading one kind of file.
 pub struct Readers {

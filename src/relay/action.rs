@@ -9,9 +9,10 @@ use bytes::Bytes;
 use super::ids::{ReturnId, UpperId};
 use super::jobs::{HistoryChange, JobFate};
 use crate::contract::Violation;
+use crate::inventory::InventoryTask;
 use crate::lower::host_minion::HostMinion;
-use crate::lower::inventory::Targeted;
 use crate::lower::job_cache::{JobProgress, StoredJob};
+use crate::lower::targeted::Targeted;
 use crate::salt::ids::{Jid, MinionId};
 use crate::salt::publish::Publish;
 use crate::salt::request::Request;
@@ -31,6 +32,8 @@ pub enum Action {
     ListRelays { after: Duration },
     /// Read this from the site's files, and tell `Relay::on_surveyed`.
     Survey(SiteQuery),
+    /// Run this, and tell `Relay::on_inventory`. There is one at a time.
+    Inventory(InventoryTask),
     /// For recovery, which takes these out when the actions are read through it.
     UpdateRecovery(RecoveryUpdate),
 }

@@ -94,6 +94,12 @@ impl<T> PerUpper<T> {
         self.0.iter_mut()
     }
 
+    /// The upper masters whose values are wanted.
+    pub fn those(&self, is_wanted: impl Fn(&T) -> bool) -> UpperSet {
+        let wanted = self.iter().filter(|(_, value)| is_wanted(value));
+        UpperSet(wanted.map(|(upper, _)| UpperSet::only(upper).0).sum())
+    }
+
     /// The first upper master whose value `is_wanted`.
     pub fn find(&self, is_wanted: impl FnMut(&T) -> bool) -> Option<UpperId> {
         self.0.iter().position(is_wanted).map(UpperId::new)

@@ -8,9 +8,10 @@
 //! | Part | Owns |
 //! |---|---|
 //! | `jobs` | The job table and the history |
-//! | `site` | The lower master as last seen |
+//! | `site` | The lower master as last seen, and how much of it the masters above know |
 //! | `outbox` | The queue and requests of each upper master, and the actions |
 //! | `loops` | What is known of rings |
+//! | `enrolment` | The exchange with the engines above |
 //! | `callers` | What each upper caller has been told to wait for |
 //! | `reports` | The heartbeat's timer |
 //! | `up` | Returns and events until they are queued |
@@ -21,6 +22,7 @@ mod annotation;
 mod callers;
 mod counts;
 mod down;
+mod enrolment;
 mod ids;
 mod jobs;
 mod limits;
@@ -33,6 +35,7 @@ pub(crate) mod tests;
 mod up;
 
 use std::fmt::Display;
+use std::io;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -41,6 +44,7 @@ use bytes::Bytes;
 use callers::{Callers, CallersContext};
 use counts::Reason;
 use down::{DownContext, Downstream};
+use enrolment::Enrolment;
 pub use ids::{MAX_UPPERS, PerUpper, ReturnId, UpperId};
 pub use jobs::{HistoryChange, REMEMBERED_JOBS};
 use jobs::{JobFate, JobTable};
@@ -48,17 +52,18 @@ pub use limits::RelayLimits;
 use loops::RingGuard;
 use outbox::{BEHIND_RETURNS, Outbox};
 use reports::HeartbeatTimer;
-use site::Site;
+use site::{EnginesAbove, Site};
 pub use up::Source;
 use up::{Filtered, UpContext, Upstream};
 
 use crate::config::Settings;
+use crate::inventory::InventoryOutcome;
 use crate::queue::{Item, Queue};
 use crate::salt::publish::Published;
 use crate::salt::request::Outcome;
 use crate::salt::time::Now;
 use crate::status::{
-    FORMAT_VERSION, JobDetail, JobTableStatus, LinkState, LowerStatus, RecoveryStatus, Status,
+    FORMAT_VERSION, JobDetail, JobTableStatus, LinkState, LowerStatus, RecoveryStatus, Status, UpperStatus,
 };
 
 /// How often [`Relay::tick`] wants to be called as a rule. No return waits for it.
@@ -74,6 +79,7 @@ pub struct Relay {
     site: Site,
     outbox: Outbox,
     rings: RingGuard,
+    enrolment: Enrolment,
     callers: Callers,
     heartbeat: HeartbeatTimer,
     up: Upstream,
@@ -89,9 +95,10 @@ impl Relay {
         let settings = Rc::new(settings.clone());
         Self {
             jobs: JobTable::new(&settings),
-            site: Site::default(),
+            site: Site::new(settings.uppers.len()),
             outbox: Outbox::new(&settings, limits, seed, now.mono),
             rings: RingGuard::new(&settings.id, seed),
+            enrolment: Enrolment::new(settings.clone(), seed, now.mono),
             callers: Callers::new(settings.clone()),
             heartbeat: HeartbeatTimer::new(settings.relay.heartbeat_interval, now.mono),
             up: Upstream::new(settings.clone(), limits.waiting_room_bytes),
@@ -107,6 +114,11 @@ impl Relay {
         self.outbox.take_action().or_else(|| {
             let (down, _, mut cx) = self.way_down(now);
             down.start_publish(&mut cx);
+            let asked_before = self.site.uppers_with_engine();
+            self.enrolment.start_task(&mut self.site, &mut self.outbox, now);
+            if self.site.uppers_with_engine() != asked_before {
+                self.heartbeat.hurry(now.mono);
+            }
             self.outbox.start_requests(&self.jobs, now);
             self.outbox.take_action()
         })
@@ -123,7 +135,7 @@ impl Relay {
             self.up.resolver.ask_for_record(jid, true, &mut self.outbox, now);
         }
         if self.heartbeat.is_due(&self.outbox, now.mono) {
-            self.heartbeat.send(&self.summary(recovery, now), &mut self.outbox, now);
+            self.heartbeat.send(&self.summary(recovery, now), &self.site, &mut self.outbox, now);
         }
         self.rings.send_probes(&mut self.outbox, now);
         if now.mono >= self.next_log_refill {
@@ -188,6 +200,10 @@ impl Relay {
         callers.on_surveyed(answer, &mut cx);
     }
 
+    pub fn on_inventory(&mut self, outcome: io::Result<InventoryOutcome>, now: Now) {
+        self.enrolment.on_outcome(outcome, &mut self.site, &mut self.outbox, now);
+    }
+
     pub fn on_ping(&mut self, is_answered: bool, now: Now) {
         self.down.queue.on_ping(is_answered, now.mono);
     }
@@ -197,6 +213,7 @@ impl Relay {
     pub fn on_link(&mut self, upper: UpperId, state: LinkState, detail: String, now: Now) {
         self.outbox.on_link(upper, state, detail, now);
         if state != LinkState::Connected {
+            self.site.engines[upper] = EnginesAbove::default();
             return self.callers.waits.releases.on_link_lost(upper);
         }
         self.heartbeat.hurry(now.mono);
@@ -259,6 +276,7 @@ impl Relay {
     pub fn refill_logs(&mut self) {
         self.up.refill_logs();
         self.down.refill_logs();
+        self.enrolment.refill_log();
         self.callers.refill_log();
         self.outbox.refill_logs();
     }
@@ -315,6 +333,7 @@ impl Relay {
         Status {
             v: FORMAT_VERSION,
             id: self.settings.id.clone(),
+            site: self.settings.site.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             uptime_seconds: (now.mono - self.started).as_secs_f64(),
             lower: LowerStatus {
@@ -331,7 +350,10 @@ impl Relay {
             },
             uppers: links
                 .iter()
-                .map(|(upper, link)| link.status(down.fates.counts[upper].counts(), now.mono))
+                .map(|(upper, link)| UpperStatus {
+                    has_extension: self.site.engines[upper].has_own(),
+                    ..link.status(down.fates.counts[upper].counts(), now.mono)
+                })
                 .collect(),
             violations: up.violations.by_field.clone(),
             warnings: up.violations.warnings,
@@ -339,6 +361,7 @@ impl Relay {
             restored: up.returns.restored,
             id_clashes: self.callers.id_clashes,
             job_table: JobTableStatus { jobs: self.jobs.count() as u64, bytes: self.jobs.bytes() as u64 },
+            inventory: self.enrolment.status(&self.site),
             spool: recovery.spool.clone(),
             ..Status::default()
         }
@@ -357,12 +380,12 @@ impl Relay {
     }
 
     fn way_up(&mut self, now: Now) -> (&mut Upstream, UpContext<'_>) {
-        let Self { up, site, jobs, rings, callers, outbox, .. } = self;
-        (up, UpContext { site, jobs, rings, callers, outbox, now })
+        let Self { up, site, jobs, rings, enrolment, callers, outbox, .. } = self;
+        (up, UpContext { site, jobs, rings, enrolment, callers, outbox, now })
     }
 
     fn way_down(&mut self, now: Now) -> (&mut Downstream, &Upstream, DownContext<'_>) {
-        let Self { down, up, site, jobs, rings, callers, outbox, .. } = self;
-        (down, up, DownContext { site, jobs, rings, callers, outbox, now })
+        let Self { down, up, site, jobs, rings, enrolment, callers, outbox, .. } = self;
+        (down, up, DownContext { site, jobs, rings, enrolment, callers, outbox, now })
     }
 }

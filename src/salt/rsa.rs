@@ -5,7 +5,7 @@ use openssl::error::ErrorStack;
 use openssl::hash::{MessageDigest, hash};
 use openssl::pkey::{PKey, Private, Public};
 use openssl::rsa::{Padding, Rsa};
-use openssl::sign::Verifier;
+use openssl::sign::{Signer, Verifier};
 
 /// OpenSSL's `RSA_X931_PADDING`, which the bindings do not name.
 const X931: i32 = 5;
@@ -78,6 +78,11 @@ impl PrivateKey {
         Ok(plain)
     }
 
+    /// A PKCS#1 v1.5 signature over SHA-256.
+    pub fn sign_sha256(&self, message: &[u8]) -> Result<Vec<u8>, ErrorStack> {
+        Signer::new(MessageDigest::sha256(), &self.0)?.sign_oneshot_to_vec(message)
+    }
+
     /// Signs `message` itself, with no hash.
     pub fn sign_x931(&self, message: &[u8]) -> Result<Vec<u8>, ErrorStack> {
         let mut signature = vec![0; self.0.size()];
@@ -107,7 +112,15 @@ impl PublicKey {
 
     /// Checks a PKCS#1 v1.5 signature.
     pub fn verifies(&self, message: &[u8], signature: &[u8], hash: Hash) -> bool {
-        Verifier::new(hash.digest(), &self.key)
+        self.verifies_over(hash.digest(), message, signature)
+    }
+
+    pub fn verifies_sha256(&self, message: &[u8], signature: &[u8]) -> bool {
+        self.verifies_over(MessageDigest::sha256(), message, signature)
+    }
+
+    fn verifies_over(&self, digest: MessageDigest, message: &[u8], signature: &[u8]) -> bool {
+        Verifier::new(digest, &self.key)
             .and_then(|mut verifier| verifier.verify_oneshot(signature, message))
             .unwrap_or(false)
     }

@@ -16,7 +16,7 @@ use super::rsa::{Hash, PrivateKey, PublicKey};
 /// Who we are to a master.
 pub struct Credentials {
     pub id: String,
-    key: PrivateKey,
+    pub key: PrivateKey,
     /// A master compares keys as text.
     public_pem: String,
     /// The proof of our key that goes into each request. It never changes.

@@ -48,6 +48,11 @@ pub fn format_stamp(time: SystemTime) -> String {
     format!("{:.6}", Offset::UTC.to_datetime(Timestamp::try_from(time).unwrap_or_default()))
 }
 
+/// Whole seconds since 1970.
+pub fn unix_seconds(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
 /// Writes a time as the 20 digits of a jid.
 pub fn format_jid(time: SystemTime) -> String {
     Timestamp::try_from(time).unwrap_or_default().strftime("%Y%m%d%H%M%S%6f").to_string()

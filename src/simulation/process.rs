@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::world::World;
 use crate::lower::host_minion::HostMinion;
-use crate::lower::inventory::Targeted;
+use crate::lower::targeted::Targeted;
 use crate::recovery::{Recovery, Stores, Task, Work};
 use crate::relay::{Action, Lookup, LookupAnswer, Relay, SiteAnswer, SiteQuery, TICK};
 use crate::salt::time::Now;
@@ -222,6 +222,7 @@ impl World {
                 });
             }
             Action::Survey(query) => self.survey(query),
+            Action::Inventory(_) => unreachable!("no master here has the extension"),
             Action::UpdateRecovery(_) => unreachable!("recovery takes its own updates"),
         }
     }

@@ -70,10 +70,10 @@ impl RequestPort {
         disk::KEY_FILES.run(move || Ok(work(&pins))).await?
     }
 
-    /// Sends [`Request::probe`], and gives the master's reply.
-    pub async fn probe(&self, session: &Session, limit: Duration) -> io::Result<Reply> {
+    /// Sends one request, once, and gives the master's reply.
+    pub async fn send(&self, request: &Request, session: &Session, limit: Duration) -> io::Result<Reply> {
         let (key, nonce) = (&session.requests, nonce());
-        let sealed = Request::probe().seal(&self.identity.credentials, key, &nonce, SystemTime::now());
+        let sealed = request.seal(&self.identity.credentials, key, &nonce, SystemTime::now());
         let reply = self.pool.lease().await?.exchange(sealed, limit).await?;
         Ok(Reply::read(&reply, key, &nonce))
     }

@@ -70,9 +70,9 @@ fn the_reference_names_every_setting_command_and_flag() {
     let page = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/settings.md")).unwrap();
     let dir = folder("transport: tcp\nssl: {}\n");
     let settings = in_force(&dir)["settings"].as_object().unwrap().clone();
-    let mut missing: Vec<_> = (settings.keys().map(|name| name.rsplit('.').next().unwrap().to_owned()))
-        .filter(|key| !page.contains(&format!("`{key}`")))
-        .collect();
+    let is_named = |key: &str| page.contains(&format!("`{key}`")) || page.contains(&format!(".{key}`"));
+    let keys = settings.keys().map(|name| name.rsplit('.').next().unwrap().to_owned());
+    let mut missing: Vec<_> = keys.filter(|key| !is_named(key)).collect();
 
     let mut commands = vec![Vec::new()];
     while let Some(command) = commands.pop() {

@@ -150,7 +150,10 @@ impl World {
                 Action::Publish(job) => self.publishing = Some(job),
                 Action::PingLowerMaster => self.relay.on_ping(true, self.now),
                 Action::LookUp { lookup, .. } => self.lookups.push(lookup),
-                Action::ListRelays { .. } | Action::Survey(_) | Action::UpdateRecovery(_) => {}
+                Action::ListRelays { .. }
+                | Action::Survey(_)
+                | Action::Inventory(_)
+                | Action::UpdateRecovery(_) => {}
             }
         }
     }

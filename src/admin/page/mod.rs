@@ -1,22 +1,35 @@
-//! The page, put together as one document that loads nothing but `/status`.
+//! The pages. Each is put together as one document that loads nothing but `/status`.
 
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 const STYLE: &str = include_str!("style.css");
-const SCRIPT: &str = include_str!("script.js");
 
-pub static HTML: LazyLock<String> =
-    LazyLock::new(|| format!(include_str!("page.html"), style = STYLE, script = SCRIPT));
+pub static RELAY_PAGE: LazyLock<WebPage> =
+    LazyLock::new(|| WebPage::new(include_str!("relay.html"), include_str!("relay.js")));
+pub static FLEET_PAGE: LazyLock<WebPage> =
+    LazyLock::new(|| WebPage::new(include_str!("fleet.html"), include_str!("fleet.js")));
 
-/// Allows this style and this script alone, so that even a name taken for markup could run nothing.
-pub static POLICY: LazyLock<String> = LazyLock::new(|| {
-    let hash = |text: &str| BASE64_STANDARD.encode(openssl::sha::sha256(text.as_bytes()));
-    format!(
-        "default-src 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'; connect-src 'self'; \
-         img-src data:; base-uri 'none'; form-action 'none'",
-        hash(STYLE),
-        hash(SCRIPT)
-    )
-});
+/// A document, and its content security policy.
+pub struct WebPage {
+    pub html: String,
+    /// Allows its style and its script alone, so that even a name taken for markup could run nothing.
+    pub policy: String,
+}
+
+impl WebPage {
+    fn new(body: &str, own_script: &str) -> Self {
+        let script = [include_str!("common.js"), own_script].concat();
+        let hash = |text: &str| BASE64_STANDARD.encode(openssl::sha::sha256(text.as_bytes()));
+        Self {
+            html: format!(include_str!("frame.html"), style = STYLE, body = body, script = script),
+            policy: format!(
+                "default-src 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'; connect-src 'self'; \
+                 img-src data:; base-uri 'none'; form-action 'none'",
+                hash(STYLE),
+                hash(&script)
+            ),
+        }
+    }
+}

@@ -29,6 +29,17 @@ pub fn own(relay: &Section) -> Option<String> {
     Some(id)
 }
 
+/// `syndic_relay.site`. A compound target is split at white space, so it could not name a site that has any.
+pub fn site(relay: &Section, id: &str) -> String {
+    let site: String = relay.get("site", id.into());
+    let is_word =
+        (1..=255).contains(&site.len()) && !site.contains(|c: char| c.is_control() || c.is_whitespace());
+    if !is_word && site != id {
+        relay.problem("site", format!("is {site:?}"), "use one word of at most 255 bytes");
+    }
+    site
+}
+
 /// The upper master keeps the key in a file that has the id as its name.
 fn check(id: &str, section: &Section, origin: &SettingSource) {
     let is_file_name = !matches!(id, "" | "." | "..") && id.len() <= 255;

@@ -26,6 +26,7 @@ pub fn read(master: &Section) -> LowerSettings {
         tls: tls::read(master, transport),
         cachedir: master.show("cachedir", paths::under_root(&root, cachedir)),
         pki_dir: master.show("pki_dir", paths::under_root(&root, pki_dir)),
+        keys_driver: master.get("keys.cache_driver", default.keys_driver),
         minion_data_cache: master.get("minion_data_cache", default.minion_data_cache),
         cache: master.get("cache", default.cache),
         user: master.show("user", master.read("user").unwrap_or_else(host::user)),

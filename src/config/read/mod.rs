@@ -41,6 +41,8 @@ pub fn load_with(dir: &Path, flags: FlagOverrides) -> Result<Settings, Problems>
 
     let root = root_dir(&minion);
     let minion_id = id::read(&minion, &root);
+    let own = master.inside(relay::KEY);
+    let id = id::own(&own).unwrap_or_else(|| minion_id.clone());
     let mut settings = Settings {
         uppers: uppers::read(&either, &minion),
         master_id: either.get("master_id", None),
@@ -51,7 +53,8 @@ pub fn load_with(dir: &Path, flags: FlagOverrides) -> Result<Settings, Problems>
         link: link::read(&minion, &root, &config_dir, &minion_id),
         process: process::read(&either, &master, &minion, &root, flags),
         lower: lower::read(&Section::new(&[&master_map], "lower.", &findings)),
-        id: id::own(&master.inside(relay::KEY)).unwrap_or_else(|| minion_id.clone()),
+        site: id::site(&own, &id),
+        id,
         relay: relay::read(&master, &minion),
         notes: Vec::new(),
         origins: Vec::new(),

@@ -30,6 +30,8 @@ pub fn read(master: &Section, minion: &Section) -> RelaySettings {
         forward_runner_data: own.get("forward_runner_data", default.forward_runner_data),
         events_include: own.get("events_include", default.events_include),
         events_exclude: own.get("events_exclude", default.events_exclude),
+        inventory_grains: own.get("inventory_grains", default.inventory_grains),
+        inventory_relays: own.get("inventory_relays", default.inventory_relays),
         requests_in_flight: own.at_least("requests_in_flight", 1, default.requests_in_flight),
         batch_max_bytes: size("batch_max_bytes", 1 << 10, default.batch_max_bytes),
         batch_max_items: own.at_least("batch_max_items", 1, default.batch_max_items),

@@ -11,6 +11,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use super::context::CallersContext;
 use crate::queue::{ItemFlags, ItemHeader, ItemKind};
 use crate::relay::ids::UpperId;
 use crate::relay::jobs::{Job, JobTable, Publication};
@@ -80,20 +81,16 @@ impl Batches {
         owned.filter_map(|(id, _)| id.as_str())
     }
 
-    pub fn on_publication(
-        &mut self,
-        job: &Publication,
-        target: &Target,
-        jobs: &JobTable,
-        outbox: &mut Outbox,
-        now: Now,
-    ) {
+    pub fn on_publication(&mut self, job: &Publication, target: &Target, cx: &mut CallersContext) {
+        let (jobs, outbox, now) = (&*cx.jobs, &mut *cx.outbox, cx.now);
         let (fields, timeout) = (job.fields(), job.timeout());
         let user = fields.text("user");
         // What an earlier run has left stays for a while, since its batch may still run.
         let is_inherited =
             self.runs.is_empty() && !self.registered_among(job).all(|id| self.is_registered(id));
-        let may_be_new = fields.text("tgt_type") == Some("list") && !self.covers(&job.jid);
+        let may_be_new = fields.text("tgt_type") == Some("list")
+            && !self.covers(&job.jid)
+            && !cx.site.is_known_to(self.upper);
         let minions = match target {
             Target::Ids(ids) if may_be_new => self.pinged_with(ids, user, timeout, jobs),
             _ => None,

@@ -21,6 +21,7 @@ pub struct Caller {
     pub matches_relay: Match,
     /// Whether it spelled the relay's id out, and so means a minion of that name.
     pub names_relay: bool,
+    pub target_uses_data: bool,
 }
 
 /// Callers differ in what they make of an id that never answers.
@@ -54,6 +55,7 @@ impl Caller {
             is_ping: fun == Some("test.ping"),
             matches_relay: target.matches(relay_id, MinionData::default()),
             names_relay: target.names(relay_id),
+            target_uses_data: target.uses_data(),
         }
     }
 

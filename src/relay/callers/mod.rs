@@ -5,6 +5,7 @@
 //! | `lists` | expects the minions of this site |
 //! | `wait` | waits while they run the job, and does not wait for the relay itself |
 //! | `batches` | does not take them for missing in a batch |
+//! | `untargeted` | does not expect those that only its own master took for targeted |
 //! | `not_run` | counts them as failed if the job never reached them |
 
 mod batches;
@@ -17,6 +18,7 @@ mod polls;
 mod releases;
 mod resume;
 mod signals;
+mod untargeted;
 mod wait;
 mod waits;
 
@@ -81,11 +83,20 @@ impl Callers {
         let Some(about) = publication.asks_about() else { return };
         self.batches[upper].on_sign_of_life(&about, publication.timeout(), cx.now.mono);
         let Target::Ids(asked) = Target::of(publication.fields().as_value()) else { return };
-        if let Some(job) = cx.jobs.get(about.as_str()) {
+        if let Some(job) = cx.jobs.get(about.as_str())
+            && !cx.site.engines[upper].has_any()
+        {
             let mut silent = job.expected.silent().filter(|id| *id != self.settings.id).peekable();
             if silent.peek().is_some() && silent.all(|id| asked.contains(id)) {
                 self.waits.releases.note(upper, Release::Before3008);
             }
+        }
+        if self
+            .waits
+            .get_mut(about.as_str())
+            .is_some_and(|wait| wait.upper == upper && wait.target_uses_data())
+        {
+            untargeted::take_out(&publication.jid, &about, &asked, upper, &self.settings.id, cx);
         }
         if !asked.contains(&self.settings.id) || cx.jobs.history.origin(about.as_str()) != Some(upper) {
             return;
@@ -112,8 +123,10 @@ impl Callers {
 
     /// Sees each job that is about to be published below. `cx.now` is when it arrived.
     pub fn on_admitted(&mut self, upper: UpperId, publication: &Publication, cx: &mut CallersContext) {
-        let Some(job) = cx.jobs.get(publication.jid.as_str()) else { return };
-        if !self.waits.is_on() || publication.asks_about().is_some() || job.origin != JobOrigin::Upper(upper)
+        let origin = cx.jobs.get(publication.jid.as_str()).map(|job| job.origin);
+        if !self.waits.is_on()
+            || publication.asks_about().is_some()
+            || origin != Some(JobOrigin::Upper(upper))
         {
             return;
         }
@@ -122,8 +135,9 @@ impl Callers {
         let caller = Caller::of(load, &target, publication.timeout(), &self.settings.id);
         let batches = &mut self.batches[upper];
         if self.waits.releases.of(upper) == Release::Late3008 {
-            batches.on_publication(publication, &target, cx.jobs, cx.outbox, cx.now);
+            batches.on_publication(publication, &target, cx);
         }
+        let Some(job) = cx.jobs.get(publication.jid.as_str()) else { return };
         if self.waits.get_mut(job.jid.as_str()).is_some() {
             self.waits.releases.note(upper, Release::Early3008);
             let is_registered = batches.covers(&job.jid);

@@ -5,7 +5,7 @@ use super::lists::MinionLists;
 use super::signals::Signals;
 use super::wait::Wait;
 use super::waits::Waits;
-use crate::lower::inventory::Targeted;
+use crate::lower::targeted::Targeted;
 use crate::queue::{Item, ItemFlags, ItemHeader, ItemKind};
 use crate::relay::action::UnpublishedJob;
 use crate::relay::annotation;

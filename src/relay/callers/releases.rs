@@ -44,9 +44,10 @@ impl Releases {
     }
 
     /// Whether that master's callers must be kept waiting for a long job. None while that is not known.
-    pub fn needs_help(&self, upper: UpperId) -> Option<bool> {
+    pub fn needs_help(&self, upper: UpperId, knows_site: bool) -> Option<bool> {
         match self.of(upper) {
             _ if self.setting == KeepCliWaiting::Always => Some(true),
+            _ if knows_site => Some(false),
             Release::Unknown => None,
             release => Some(release != Release::Before3008),
         }

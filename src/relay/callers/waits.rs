@@ -73,7 +73,8 @@ impl Waits {
         act: impl FnOnce(&mut Wait, &mut WaitContext),
     ) {
         let Some(wait) = self.waits.get_mut(&job.jid) else { return };
-        let needs_help = self.releases.needs_help(wait.upper);
+        let knows_site = site.is_known_to(wait.upper);
+        let needs_help = self.releases.needs_help(wait.upper, knows_site);
         let mut cx = WaitContext {
             job,
             site,
@@ -81,6 +82,7 @@ impl Waits {
             signals: Signals { outbox, upper: wait.upper, jid: &job.jid, relay_id: &self.relay_id, now },
             needs_help: needs_help != Some(false),
             is_in_doubt: needs_help.is_none(),
+            knows_site,
             shares_id: self.shares_id,
             now: now.mono,
         };

@@ -2,13 +2,14 @@
 //!
 //! ```text
 //! parse ──► arrived ──► admit: not looped, not run before ──► publish queue ──► fates
-//!                          the relay's own polls ──────────────┘
+//!     the relay's own polls, and asks for relays below ───────┘
 //! ```
 
 mod admitted;
 mod fates;
 mod publish_queue;
 mod request;
+mod site_terms;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -19,12 +20,14 @@ use fates::{JobFates, change_history};
 use publish_queue::PublishQueue;
 
 use super::callers::{Callers, CallersContext};
+use super::enrolment::Enrolment;
 use super::ids::UpperId;
 use super::jobs::{JobFate, JobOrigin, JobTable, Publication, PublishState, RecordSearch, load, run_key};
 use super::loops::RingGuard;
 use super::outbox::Outbox;
 use super::site::Site;
 use crate::config::{OnViolation, Settings};
+use crate::inventory::{ASK_FUNCTION, Ask};
 use crate::salt::ids::Jid;
 use crate::salt::publish::Published;
 use crate::salt::time::Now;
@@ -50,6 +53,7 @@ pub struct DownContext<'a> {
     pub site: &'a Site,
     pub jobs: &'a mut JobTable,
     pub rings: &'a mut RingGuard,
+    pub enrolment: &'a mut Enrolment,
     pub callers: &'a mut Callers,
     pub outbox: &'a mut Outbox,
     pub now: Now,
@@ -97,6 +101,9 @@ impl Downstream {
     pub fn on_publication(&mut self, upper: UpperId, load: &[u8], cx: &mut DownContext) {
         let (name, now) = (cx.outbox.name(upper), cx.now);
         match Publication::parse(load) {
+            Ok(publication) if publication.fields().text("fun") == Some(ASK_FUNCTION) => {
+                self.on_asks(upper, &publication, cx)
+            }
             Ok(publication) => {
                 tracing::debug!(
                     "Job {} ({}) came from {name}",
@@ -120,6 +127,23 @@ impl Downstream {
             }
             Err(why) => self.fates.counts[upper]
                 .warn(JobFate::Malformed, format_args!("Did not run a job from {name}: {why}")),
+        }
+    }
+
+    fn on_asks(&mut self, upper: UpperId, publication: &Publication, cx: &mut DownContext) {
+        let (jid, name, counts) = (&publication.jid, cx.outbox.name(upper), &mut self.fates.counts[upper]);
+        let onward = match Ask::all_in(&publication.fields()) {
+            Ok(asks) => cx.enrolment.on_asks(upper, asks),
+            Err(why) => {
+                return counts
+                    .warn(JobFate::Malformed, format_args!("Did not answer job {jid} from {name}: {why}"));
+            }
+        };
+        counts.count(JobFate::Inventory);
+        if !onward.is_empty() && self.queue.bytes() < MAX_WAITING_BYTES / 2 {
+            let jid = cx.callers.waits.polls.new_jid(cx.now.wall);
+            let publish = request::for_asks(&jid, onward, name, &self.settings);
+            self.queue.push(AdmittedJob::poll(upper, jid, publish, cx.now.mono));
         }
     }
 

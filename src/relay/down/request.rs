@@ -1,8 +1,11 @@
-//! The requests that publish a job below: an upper master's, or a poll of the relay's own.
+//! The requests that publish a job below: an upper master's, or one of the relay's own.
 
+use super::site_terms::SiteTerms;
 use crate::config::Settings;
+use crate::inventory::{ASK_FUNCTION, Ask};
 use crate::relay::callers::Poll;
 use crate::relay::jobs::Publication;
+use crate::salt::ids::Jid;
 use crate::salt::msgpack::{MapBuilder, Raw, Value};
 use crate::salt::publish::{FIND_JOB, ORIGIN_KEY, Publish, RELAY_KEY};
 
@@ -18,8 +21,10 @@ pub fn for_lower_master(job: &Publication, origin: &str, settings: &Settings) ->
     let get = |key| fields.get(key);
     // An empty list would also lift the limits that the lower master itself puts on this user.
     let auth_list = get("auth_list").filter(|rules| rules.is_truthy());
+    let site = SiteTerms::new(&settings.site);
     let mut kwargs = MapBuilder::new();
-    kwargs.put(ORIGIN_KEY, origin).put(RELAY_KEY, &settings.id).put_some("auth_list", auth_list);
+    kwargs.put(ORIGIN_KEY, origin).put(RELAY_KEY, &settings.id);
+    kwargs.put_some("auth_list", auth_list.map(|rules| site.rules_for_here(rules)).as_deref().map(Raw));
     for key in OPTIONS {
         kwargs.put_some(key, get(key));
     }
@@ -36,11 +41,12 @@ pub fn for_lower_master(job: &Publication, origin: &str, settings: &Settings) ->
 
     let user = if settings.relay.forward_user { fields.text("user") } else { None };
     let mut load = MapBuilder::new();
-    load.put("jid", &job.jid)
-        .put("user", user.unwrap_or(&settings.lower.user))
-        .put("tgt", get("tgt"))
-        .put("tgt_type", fields.text("tgt_type").unwrap_or("glob"))
-        .put("fun", get("fun"))
+    load.put("jid", &job.jid).put("user", user.unwrap_or(&settings.lower.user));
+    match site.target_for_here(fields.as_value()) {
+        Some((target, kind)) => load.put("tgt", target).put("tgt_type", kind),
+        None => load.put("tgt", get("tgt")).put("tgt_type", fields.text("tgt_type").unwrap_or("glob")),
+    };
+    load.put("fun", get("fun"))
         .put("arg", Raw(get("arg").map_or(b"\x90", Value::raw)))
         .put("to", job.timeout().as_secs().saturating_sub(1).max(1))
         .put("kwargs", kwargs);
@@ -54,13 +60,25 @@ pub fn for_lower_master(job: &Publication, origin: &str, settings: &Settings) ->
 
 /// It goes under the user of the job that it is about, as a caller's own question would.
 pub fn for_poll(poll: &Poll, origin: &str, settings: &Settings) -> Publish {
-    let mut kwargs = MapBuilder::new();
-    kwargs.put(ORIGIN_KEY, origin).put(RELAY_KEY, &settings.id).put("nocache", true);
     let user = poll.user.as_ref().filter(|_| settings.relay.forward_user);
     let mut load = MapBuilder::new();
     load.put("jid", &poll.jid).put("user", user.unwrap_or(&settings.lower.user));
-    load.put("tgt", &poll.minions).put("tgt_type", "list").put("fun", FIND_JOB).put("arg", [&poll.about]);
-    load.put("ret", "").put("kwargs", kwargs);
+    load.put("tgt", &poll.minions).put("fun", FIND_JOB).put("arg", [&poll.about]);
+    own_job(load, origin, settings)
+}
+
+/// It targets no minion. A master with `order_masters` gives it to its relays all the same.
+pub fn for_asks(jid: &Jid, asks: Vec<Ask>, origin: &str, settings: &Settings) -> Publish {
+    let mut load = MapBuilder::new();
+    load.put("jid", jid).put("user", &settings.lower.user);
+    load.put("tgt", [""; 0]).put("fun", ASK_FUNCTION).put("arg", [Raw(&Ask::argument(asks))]);
+    own_job(load, origin, settings)
+}
+
+fn own_job(mut load: MapBuilder, origin: &str, settings: &Settings) -> Publish {
+    let mut kwargs = MapBuilder::new();
+    kwargs.put(ORIGIN_KEY, origin).put(RELAY_KEY, &settings.id).put("nocache", true);
+    load.put("tgt_type", "list").put("ret", "").put("kwargs", kwargs);
     let (fields, body) = load.into_parts();
     Publish { fields, body, restricted: false }
 }

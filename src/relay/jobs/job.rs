@@ -91,6 +91,8 @@ reasons! {
         Looped = "looped",
         /// It was run already, for this upper master or another.
         Duplicate = "duplicate",
+        /// An engine's ask, which the relay answers itself.
+        Inventory = "inventory",
         Malformed = "malformed",
         /// It failed verification or was replayed.
         Unverified = "unverified",

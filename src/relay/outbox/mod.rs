@@ -4,12 +4,13 @@
 //! Outbox ── Router                 which masters, and failover
 //!    └───── Uplink, one for each   record and list before returns; the state of the link
 //!              ├── CountedQueue    what waits, and the counts
-//!              └── Sender          requests in flight, and retries
+//!              └── Sender          requests in flight, their pace, and retries
 //! ```
 
 mod batch_size;
 mod counted_queue;
 mod heartbeats;
+mod pace;
 mod records;
 mod router;
 mod sender;

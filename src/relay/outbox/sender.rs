@@ -2,8 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use super::batch_size::BatchSize;
 use super::counted_queue::{CountedQueue, ENVELOPE_BYTES};
+use super::pace::Pace;
 use crate::backoff::Backoff;
 use crate::config::Settings;
 use crate::log_limit::LineBudget;
@@ -30,6 +33,7 @@ pub struct Sender {
     request_bytes: usize,
     return_batches: BatchSize,
     event_batches: BatchSize,
+    pace: Pace,
     in_flight: Vec<SentBatch>,
     next_ticket: u64,
     probing: Option<Probing>,
@@ -73,6 +77,7 @@ impl Sender {
             request_bytes,
             return_batches: BatchSize::new(own.batch_max_items, own.request_timeout),
             event_batches: BatchSize::new(own.batch_max_items, own.request_timeout),
+            pace: Pace::new(xxh3_64(settings.id.as_bytes())),
             in_flight: Vec::new(),
             next_ticket: 0,
             probing: None,
@@ -84,6 +89,7 @@ impl Sender {
     pub fn on_link_change(&mut self, now: Instant) {
         self.return_batches.forget_link();
         self.event_batches.forget_link();
+        self.pace.on_link_change(now);
         self.probing = Some(Probing { ask_at: now, pauses: PROBE_PAUSES });
     }
 
@@ -119,8 +125,12 @@ impl Sender {
         let items = match &self.probing {
             Some(probing) if now < probing.ask_at || is_probe_flying() => return None,
             Some(_) => Vec::new(),
+            None if self.may_measure(queue, now) => Vec::new(),
             None => self.next_batch(queue, now)?,
         };
+        if items.iter().any(|queued| Some(queued.received) < self.pace.backlog_before(now)) {
+            self.pace.on_backlog_sent();
+        }
         let record = match items.first() {
             Some(first) if may_lack_record(first) => record_for(&first.item).filter(|record| {
                 record.bytes().len() + first.item.bytes().len() + 2 * ENVELOPE_BYTES < self.request_bytes
@@ -135,6 +145,16 @@ impl Sender {
         Some((self.next_ticket, request))
     }
 
+    /// A probe that stood behind the relay's own backlog would measure that.
+    fn may_measure(&self, queue: &CountedQueue, now: Instant) -> bool {
+        let is_backlog = |received| Some(received) < self.pace.backlog_before(now);
+        let is_live =
+            |batch: &SentBatch| batch.items.first().is_some_and(|first| !is_backlog(first.received));
+        self.pace.wants_measurement()
+            && self.in_flight.iter().all(is_live)
+            && queue.lanes.oldest().is_some_and(is_backlog)
+    }
+
     fn next_batch(&self, queue: &mut CountedQueue, now: Instant) -> Option<Vec<QueuedItem>> {
         if queue.lanes.is_empty() {
             return None;
@@ -143,12 +163,16 @@ impl Sender {
         // A backlog never takes the last slot, which leaves the upper master a worker and live jobs a way past.
         let backlog_slots = (self.slots - 1).max(1);
         let is_at_quota = self.in_flight.iter().filter(|batch| batch.is_backlog).count() >= backlog_slots;
+        let held_before = self.pace.backlog_before(now).filter(|_| self.pace.holds_backlog(now));
+        let has_backlog = queue.lanes.oldest() < self.pace.backlog_before(now);
+        let (returns, events) =
+            self.pace.small_batch(now).filter(|_| has_backlog).unwrap_or((usize::MAX, usize::MAX));
         let limits = BatchLimits {
-            returns: if self.demands_signatures { 0 } else { self.return_batches.items(now) },
-            events: self.event_batches.items(now),
+            returns: if self.demands_signatures { 0 } else { self.return_batches.items(now).min(returns) },
+            events: self.event_batches.items(now).min(events),
             bytes: self.batch_bytes,
             lanes: self.lanes_per_request,
-            not_before: if is_at_quota { now.checked_sub(BACKLOG_AGE) } else { None },
+            not_before: now.checked_sub(BACKLOG_AGE).filter(|_| is_at_quota).max(held_before),
         };
         let items = queue.lanes.take(limits, |item| queue::weight(item, &self.relay_id));
         if self.in_flight.iter().any(|batch| races(&batch.items, &items) || races(&items, &batch.items)) {
@@ -185,8 +209,12 @@ impl Sender {
                 }
                 self.resend(items, why, !matches!(outcome, Outcome::NotProcessed(_)), queue);
             }
-            _ if items.is_empty() => self.on_probe_answered(*outcome == Outcome::Declined, &queue.name),
+            _ if items.is_empty() => {
+                self.pace.on_probe_answered(now - sent, now);
+                self.on_probe_answered(*outcome == Outcome::Declined, &queue.name);
+            }
             Outcome::Done => {
+                self.pace.on_batch_answered(now - sent, now);
                 self.batch_size_for(&items[0].item).answered(items.len(), sent, now);
                 queue.deliver(&items, now, actions);
                 return BatchEnd::Delivered(items);

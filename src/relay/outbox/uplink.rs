@@ -235,6 +235,7 @@ impl Uplink {
                 self.detail.clone()
             },
             holds_returns,
+            has_extension: false,
             state_seconds: (now - self.since).as_secs_f64(),
             connects: self.connects,
             requests_in_flight: self.sender.requests_in_flight() as u64,

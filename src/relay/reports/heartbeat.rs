@@ -2,37 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
-
 use crate::queue::ItemFlags;
+use crate::relay::annotation;
 use crate::relay::ids::UpperSet;
 use crate::relay::outbox::Outbox;
+use crate::relay::site::Site;
 use crate::salt::event::Event;
 use crate::salt::msgpack::{Fields, MapBuilder};
 use crate::salt::time::Now;
-use crate::status::{Counts, LowerStatus, SpoolStatus, Status, UpperStatus};
-
-const HEARTBEAT_EVENT: &str = "heartbeat";
+use crate::status::{HEARTBEAT_EVENT, Heartbeat, Status};
 
 /// When the next heartbeat is due.
 pub struct HeartbeatTimer {
     /// None if heartbeats are turned off.
     interval: Option<Duration>,
     due: Instant,
-}
-
-/// The part of [`Status`] that the top needs, to see a relay's backlog and losses without reaching it.
-#[derive(Serialize)]
-struct Heartbeat<'a> {
-    v: u32,
-    id: &'a str,
-    version: &'a str,
-    uptime_seconds: f64,
-    interval_seconds: f64,
-    lower: &'a LowerStatus,
-    uppers: &'a [UpperStatus],
-    violations: &'a Counts,
-    spool: &'a Option<SpoolStatus>,
 }
 
 impl HeartbeatTimer {
@@ -49,28 +33,26 @@ impl HeartbeatTimer {
         self.interval.is_some() && now >= self.due && connected(outbox) != UpperSet::NONE
     }
 
-    pub fn send(&mut self, status: &Status, outbox: &mut Outbox, now: Now) {
+    pub fn send(&mut self, status: &Status, site: &Site, outbox: &mut Outbox, now: Now) {
         let Some(interval) = self.interval else { return };
         self.due = now.mono + interval;
-        let heartbeat = Heartbeat {
-            v: status.v,
-            id: &status.id,
-            version: &status.version,
-            uptime_seconds: status.uptime_seconds,
-            interval_seconds: interval.as_secs_f64(),
-            lower: &status.lower,
-            uppers: &status.uppers,
-            violations: &status.violations,
-            spool: &status.spool,
-        };
-        let packed = rmp_serde::to_vec_named(&heartbeat).unwrap_or_default();
+        let packed = rmp_serde::to_vec_named(&Heartbeat::of(status, interval)).unwrap_or_default();
         let mut data = MapBuilder::new();
         for field in Fields::scan(&packed).iter().flat_map(Fields::iter) {
             data.splice(field.pair);
         }
-        let event =
-            outbox.own_event(HEARTBEAT_EVENT, data, ItemFlags::TRANSIENT | ItemFlags::PERISHABLE, now);
-        outbox.push_heartbeat(connected(outbox), event, interval, now);
+        // The hops place the site in the fleet's tree, whatever `annotate` says.
+        data.put_some(annotation::KEY, (!outbox.annotates()).then(|| annotation::through(&[&status.id])));
+        for upper in connected(outbox).iter() {
+            // An engine asks when this is not the cursor that it has.
+            let cursor =
+                site.roster.as_ref().filter(|_| site.engines[upper].has_any()).map(|roster| roster.cursor);
+            let mut data = data.clone();
+            data.put("cursor", cursor);
+            let event =
+                outbox.own_event(HEARTBEAT_EVENT, data, ItemFlags::TRANSIENT | ItemFlags::PERISHABLE, now);
+            outbox.push_heartbeat(UpperSet::only(upper), event, interval, now);
+        }
     }
 }
 
@@ -85,7 +67,5 @@ pub fn heartbeat_interval(event: &Event, inner: &str) -> Option<Duration> {
 }
 
 fn connected(outbox: &Outbox) -> UpperSet {
-    let mut connected = UpperSet::NONE;
-    outbox.links().iter().filter(|(_, link)| link.is_connected()).for_each(|(upper, _)| connected.add(upper));
-    connected
+    outbox.links().those(|link| link.is_connected())
 }

@@ -1,18 +1,47 @@
 //! The lower master as last seen.
 
+mod engines;
 mod relays_below;
 
+use std::sync::Arc;
+
+pub use engines::EnginesAbove;
 pub use relays_below::RelaysBelow;
 
-/// What the lower master's bus has shown of that master and of what is under it.
-#[derive(Default)]
+use super::ids::{PerUpper, UpperId, UpperSet};
+use crate::inventory::Roster;
+
+/// What has been seen of the lower master and of what is under it, and how much of that the masters above know.
 pub struct Site {
     pub relays_below: RelaysBelow,
+    /// None until an engine has asked for it.
+    pub roster: Option<Arc<Roster>>,
+    pub engines: PerUpper<EnginesAbove>,
     is_bus_connected: bool,
     bus_gaps: u64,
 }
 
 impl Site {
+    pub fn new(uppers: usize) -> Self {
+        Self {
+            relays_below: RelaysBelow::default(),
+            roster: None,
+            engines: std::iter::repeat_with(EnginesAbove::default).take(uppers).collect(),
+            is_bus_connected: false,
+            bus_gaps: 0,
+        }
+    }
+
+    /// The upper masters through which an engine has asked.
+    pub fn uppers_with_engine(&self) -> UpperSet {
+        self.engines.those(EnginesAbove::has_any)
+    }
+
+    /// Whether that master has a placeholder for every minion below the relay, so that its callers need no help.
+    pub fn is_known_to(&self, upper: UpperId) -> bool {
+        self.roster.as_ref().is_some_and(|roster| self.engines[upper].own_knows_all(roster))
+    }
+
     /// `relays` are the ids that the lower master has on file as syndics.
     pub fn on_bus_connected(&mut self, relays: &[String]) {
         self.is_bus_connected = true;

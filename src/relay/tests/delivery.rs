@@ -116,7 +116,13 @@ fn a_live_job_overtakes_a_backlog_that_fills_the_queue() {
     answer_many(&mut rig, JID, 5000);
     rig.wait(seconds(30));
     rig.link(0, LinkState::Connected);
-    assert_eq!(requests(&mut rig).len(), 2, "the backlog leaves one of three slots free");
+    let mut flying = requests(&mut rig);
+    // Batches go one at a time until they have grown.
+    while let [(ticket, _)] = flying[..] {
+        rig.end_request(0, ticket, Outcome::Done);
+        flying = requests(&mut rig);
+    }
+    assert_eq!(flying.len(), 2, "the backlog leaves one of three slots free");
     rig.publish(0, "live", json!({}));
     rig.announce("live", &["web0"]);
     answer_many(&mut rig, "live", 1);

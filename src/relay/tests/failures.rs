@@ -106,7 +106,13 @@ fn repeats_at(rig: &mut Rig, per_return: Duration, timeout: Duration) -> usize {
     let before = rig.returns(0).len();
     answer_many(rig, JID, 600);
     for _ in 0..2000 {
-        let Some((ticket, request)) = rig.next_request(0) else { break };
+        let Some((ticket, request)) = rig.next_request(0) else {
+            if rig.relay.is_drained() {
+                break;
+            }
+            rig.now = rig.now + seconds(1);
+            continue;
+        };
         let fired = rig.uppers[0].bus.len();
         let outcome = rig.uppers[0].handle(&request);
         let took = per_return * (rig.uppers[0].bus.len() - fired) as u32;

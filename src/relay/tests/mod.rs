@@ -1,8 +1,10 @@
 //! The relay's logic between pretend masters, on a pretend clock.
 
 mod batches;
+mod crowding;
 mod delivery;
 mod down;
+mod enrolment;
 mod events;
 mod failures;
 mod lists;
@@ -25,15 +27,17 @@ use super::{
     Action, Lookup, LookupAnswer, RecoveryUpdate, Relay, RelayLimits, ReturnStep, SiteAnswer, SiteQuery,
     Source, TICK, UpperId,
 };
-use crate::config::{Settings, UpperMaster};
+use crate::config::{LowerSettings, Settings, UpperMaster};
+use crate::inventory::InventoryTask;
 use crate::lower::host_minion::HostMinion;
-use crate::lower::inventory::Targeted;
 use crate::lower::job_cache::{JobProgress, StoredJob};
+use crate::lower::targeted::Targeted;
 use crate::salt::event::Event;
 use crate::salt::msgpack::testing::{from_json, to_json};
 use crate::salt::publish::{Publish, Published};
 use crate::salt::request::{Outcome, Request};
 use crate::salt::target::{Match, MinionData};
+use crate::salt::testing::RELAY_KEY;
 use crate::salt::time::Now;
 use crate::status::{LinkState, RecoveryStatus, Status};
 
@@ -139,6 +143,14 @@ impl Rig {
         }
     }
 
+    fn next_inventory_task(&mut self) -> Option<InventoryTask> {
+        self.relay.enrolment.start_task(&mut self.relay.site, &mut self.relay.outbox, self.now);
+        match self.take(|action| matches!(action, Action::Inventory(_)))? {
+            Action::Inventory(task) => Some(task),
+            _ => None,
+        }
+    }
+
     fn take_lookups(&mut self) -> Vec<Lookup> {
         let next = || match self.take(|action| matches!(action, Action::LookUp { .. }))? {
             Action::LookUp { lookup, .. } => Some(lookup),
@@ -211,6 +223,9 @@ impl Rig {
         loop {
             while let Some(Action::Survey(query)) = self.take(|action| matches!(action, Action::Survey(_))) {
                 self.survey(query);
+            }
+            while let Some(task) = self.next_inventory_task() {
+                self.relay.on_inventory(task.run(&self.relay.settings, &RELAY_KEY), self.now);
             }
             let lookups = self.take_lookups();
             let mut was_busy = !lookups.is_empty();

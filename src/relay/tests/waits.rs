@@ -213,6 +213,16 @@ fn the_id_is_never_taken_out_while_a_minion_that_has_it_may_run() {
 }
 
 #[test]
+fn such_a_minion_has_three_seconds_to_say_so() {
+    let mut scene = Scene::new(|rig| rig.host_minion = HostMinion::Unseen).start(json!({"tgt": "*"}));
+    scene.finish(&["web1", "web2"]);
+    scene.after(5000);
+    scene.ask(QUESTION, &["relay"]);
+    assert_eq!(scene.after(2800), ["expect ./relay", LEAVES]);
+    assert_eq!(scene.after(400), ["leave ./relay"]);
+}
+
+#[test]
 fn nor_ahead_of_the_return_of_a_lower_minion_that_has_it() {
     let mut scene = Scene::new(|rig| rig.host_minion = HostMinion::NotAbove).start(json!({"tgt": "*"}));
     scene.rig.announce(JID, &["relay"]);

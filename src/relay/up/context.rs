@@ -1,6 +1,7 @@
 //! What the way up borrows from the rest of the relay.
 
 use crate::relay::callers::Callers;
+use crate::relay::enrolment::Enrolment;
 use crate::relay::jobs::JobTable;
 use crate::relay::loops::RingGuard;
 use crate::relay::outbox::Outbox;
@@ -12,6 +13,7 @@ pub struct UpContext<'a> {
     pub site: &'a mut Site,
     pub jobs: &'a mut JobTable,
     pub rings: &'a mut RingGuard,
+    pub enrolment: &'a mut Enrolment,
     pub callers: &'a mut Callers,
     pub outbox: &'a mut Outbox,
     pub now: Now,

@@ -8,6 +8,8 @@ use super::left_out::Filtered;
 use crate::config::{Mode, Settings};
 use crate::queue::{ItemFlags, ItemHeader, ItemKind, Track};
 use crate::relay::callers::list_events;
+use crate::relay::enrolment::is_site_state;
+use crate::relay::ids::UpperSet;
 use crate::relay::jobs::load;
 use crate::relay::reports::heartbeat_interval;
 use crate::relay::{annotation, loops};
@@ -18,7 +20,14 @@ use crate::salt::publish::ORIGIN_KEY;
 /// Queues the event for each upper master that has not had it, or says why it stays below.
 pub fn forward(event: &Event, settings: &Settings, cx: &mut UpContext) -> Result<(), Filtered> {
     let Event { tag, fields } = event;
-    let uppers = cx.rings.pass_event(event, cx.outbox).ok_or(Filtered::Looped)?;
+    let mut uppers = cx.rings.pass_event(event, cx.outbox).ok_or(Filtered::Looped)?;
+    // An engine above fires these by itself.
+    if is_site_state(tag) {
+        uppers = uppers.without(cx.site.uppers_with_engine());
+        if uppers == UpperSet::NONE {
+            return Err(Filtered::Inventory);
+        }
+    }
     let inner = unprefixed(tag);
     if let Some(reason) = reason_to_leave_out(event, inner, settings) {
         return Err(reason);
@@ -35,7 +44,8 @@ pub fn forward(event: &Event, settings: &Settings, cx: &mut UpContext) -> Result
         _ => (false, false),
     };
     let mut added = MapBuilder::new();
-    let annotates = cx.outbox.annotates() || loops::is_probe(tag) || moves_error;
+    let interval = heartbeat_interval(event, inner);
+    let annotates = cx.outbox.annotates() || loops::is_probe(tag) || moves_error || interval.is_some();
     let moved: &[_] = if moves_error { &["error"] } else { &[] };
     added.put_some(annotation::KEY, annotates.then(|| annotation::extend_event(fields, &settings.id, moved)));
     added.put_some("missing", empties_missing.then(Vec::<&str>::new));
@@ -62,7 +72,6 @@ pub fn forward(event: &Event, settings: &Settings, cx: &mut UpContext) -> Result
     } else {
         (ItemKind::Event, *tag)
     };
-    let interval = heartbeat_interval(event, inner);
     let mut flags = ItemFlags::empty();
     flags.set(ItemFlags::ALONE, makes_master_raise(fields));
     flags.set(ItemFlags::TRANSIENT | ItemFlags::PERISHABLE, interval.is_some());

@@ -21,6 +21,8 @@ reasons! {
         MinionList = "minion_list",
         /// Of a `find_job` that the relay published for itself.
         OwnPoll = "own_poll",
+        /// Of the exchange between an engine and a relay below. What is for an engine above goes up signed anew.
+        Inventory = "inventory",
         RetriedPublish = "retried_publish",
         /// An order for the lower master's reactor, with that master's key in it.
         ReactorOrder = "reactor_order",

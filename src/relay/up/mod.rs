@@ -36,6 +36,7 @@ use violations::Violations;
 
 use super::action::{Lookup, LookupAnswer};
 use super::callers::list_events::{self, ListKind};
+use super::enrolment::is_site_state;
 use super::ids::UpperId;
 use crate::config::Settings;
 use crate::salt::event::{BadEvent, Event, Tag};
@@ -74,18 +75,25 @@ impl Upstream {
         let fields = &event.fields;
         if cx.callers.waits.polls.is_in_tag(event.tag) {
             if let Tag::Return { jid, minion } = Tag::of(event.tag) {
+                cx.enrolment.on_return(minion, cx.now);
                 cx.callers.on_poll_answer(jid, minion, fields);
             }
             self.left_out.filtered.count(Filtered::OwnPoll);
         } else if let Tag::Return { jid, minion } = Tag::of(event.tag) {
+            if source == Source::Bus {
+                cx.enrolment.on_return(minion, cx.now);
+            }
             let (left_out, violations) = (&mut self.left_out, &mut self.violations);
             if let Some(facts) =
                 check::check((jid, minion), fields, source, left_out, violations, cx.outbox, cx.now)
             {
                 self.resolve(JobEvent::Return(Return { jid, minion, fields, facts: &facts }), cx);
             }
+        } else if cx.enrolment.on_event(&event, cx.site, cx.now) {
+            self.left_out.filtered.count(Filtered::Inventory);
         } else {
             if self.settings.lower.order_masters
+                && !is_site_state(event.tag)
                 && let Some(listing) = cx.site.relays_below.on_tag(event.tag, &self.settings.id, cx.now.mono)
             {
                 cx.outbox.ask(listing);

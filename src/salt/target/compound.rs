@@ -56,7 +56,7 @@ fn term<'a>(words: &mut Peekable<impl Iterator<Item = &'a str>>, depth: usize) -
 }
 
 /// A glob, or a capital letter for the kind, perhaps a delimiter, `@` and the expression.
-fn matcher(word: &str) -> Target {
+pub fn matcher(word: &str) -> Target {
     let Some((prefix, expression)) = word.split_once('@') else { return Target::simple("glob", word, ":") };
     let mut letters = prefix.chars();
     let (letter, delimiter) = (letters.next().unwrap_or('@'), letters.as_str());

@@ -56,6 +56,11 @@ impl Target {
         }
     }
 
+    /// One word of a compound target.
+    pub fn of_term(word: &str) -> Self {
+        compound::matcher(word)
+    }
+
     fn simple(kind: &str, expression: &str, delimiter: &str) -> Self {
         let query = |is_regex| DataQuery::new(expression, delimiter, is_regex);
         let parsed = match kind {
@@ -89,6 +94,16 @@ impl Target {
             Self::All(parts) => parts.iter().map(|part| part.matches(id, data)).min().unwrap_or(Match::Yes),
             Self::Any(parts) => parts.iter().map(|part| part.matches(id, data)).max().unwrap_or(Match::No),
             Self::Opaque => Match::Maybe,
+        }
+    }
+
+    /// Whether it can depend on more than a minion's id, so that two masters may judge it differently.
+    pub fn uses_data(&self) -> bool {
+        match self {
+            Self::Ids(_) | Self::IdPattern(_) => false,
+            Self::Not(inner) => inner.uses_data(),
+            Self::All(parts) | Self::Any(parts) => parts.iter().any(Self::uses_data),
+            Self::Grains(_) | Self::Pillar(_) | Self::Address(_) | Self::Opaque => true,
         }
     }
 

@@ -17,6 +17,8 @@ pub struct WaitContext<'a> {
     pub needs_help: bool,
     /// Whether that is only assumed, since its master's release is not known yet.
     pub is_in_doubt: bool,
+    /// Whether its master has the extension, and a placeholder for each minion below the relay.
+    pub knows_site: bool,
     /// Whether a minion may have the relay's id.
     pub shares_id: bool,
     pub now: Instant,

@@ -12,6 +12,7 @@ use super::context::WaitContext;
 use super::overdue::{Activity, Overdue};
 use crate::relay::callers::caller::Caller;
 use crate::salt::ids::Jid;
+use crate::salt::time::unix_seconds;
 
 /// The minions are polled this long before the first lease is due.
 const POLL_AHEAD: Duration = Duration::from_secs(3);
@@ -79,7 +80,7 @@ pub fn is_lease(id: &str) -> bool {
 
 /// Spells the second in binary, so that a lease is new to the caller whichever run of which relay sends it.
 fn lease_for(time: SystemTime) -> String {
-    let second = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+    let second = unix_seconds(time);
     let digits = (0..18).map(|bit| if second >> bit & 1 == 1 { "./" } else { "/" });
     std::iter::once("./").chain(digits).collect()
 }

@@ -32,7 +32,7 @@ impl LeaveRule {
             // If this relay has not joined, another with the same id has.
             return if has_joined { Self::AnyTime } else { Self::Never };
         }
-        if has_silent_relay_below(caller, cx) {
+        if !cx.knows_site && has_silent_relay_below(caller, cx) {
             return Self::Never;
         }
         match host_minion {
@@ -43,6 +43,7 @@ impl LeaveRule {
             HostMinion::Idle | HostMinion::Running => Self::Never,
             // A minion has answered a ping by the timeout, or never will.
             HostMinion::Unseen if caller.is_ping => Self::AnyTime,
+            HostMinion::Unseen if cx.site.engines[cx.signals.upper].rules_out_twin() => Self::AnyTime,
             HostMinion::Unseen => Self::AtQuestion,
         }
     }

@@ -11,7 +11,7 @@
 //! | 30 s | | *leaves*: takes its id out, just ahead of web1's return |
 //!
 //! A caller of any release expects the relay's id by itself if the target matches it, as `'*'` does. The relay
-//! leaves then too.
+//! leaves then too. Under a master with the extension, which holds a key for each minion, that is all that it does.
 
 mod context;
 mod joining;
@@ -96,6 +96,10 @@ impl Wait {
     /// Whether [`Self::step`] has nothing to do.
     pub fn is_idle(&self) -> bool {
         self.joining.is_idle() && self.leases.is_idle() && self.questions.is_empty()
+    }
+
+    pub fn target_uses_data(&self) -> bool {
+        self.caller.target_uses_data
     }
 
     pub fn is_in_a_hurry(&self) -> bool {
@@ -289,8 +293,10 @@ impl Wait {
         } else {
             self.has_shared_minion |= self.overdue.keep_only(asked) && !self.is_resumed;
             // This caller asks the minions by itself. After a long job the `salt` command is left to wait for the
-            // relay's id, as it does for a stock syndic's, which spares it the error line.
-            let is_of_use = self.caller.kind != CallerKind::Command || (is_first && self.overdue.is_empty());
+            // relay's id, as it does for a stock syndic's, which spares it the error line. The extension hides that.
+            let is_of_use = self.caller.kind != CallerKind::Command
+                || cx.site.engines[self.upper].has_own()
+                || (is_first && self.overdue.is_empty());
             rule != LeaveRule::Never && (is_of_use || self.joining.has_joined)
         };
         if leaves && rule == LeaveRule::AnyTime {

@@ -9,9 +9,9 @@ use crate::salt::ids::Jid;
 /// A caller listens for answers for the question's timeout and its `syndic_wait`, which is 5 s by default.
 const LISTENS_LONGER: Duration = Duration::from_secs(6);
 
-/// How long a minion with the relay's id gets to answer. The caller may have nothing else to wait for, so the time
-/// is a quarter of the job's age, within these.
-const SHORTEST_GUARD: Duration = Duration::from_millis(1500);
+/// How long a minion with the relay's id gets to answer, on a busy host too. The caller may have nothing else to wait
+/// for, so the time is a quarter of the job's age, within these.
+const SHORTEST_GUARD: Duration = Duration::from_secs(3);
 const LONGEST_GUARD: Duration = Duration::from_secs(5);
 
 /// One question. Each batch of a 3008 CLI asks its own.

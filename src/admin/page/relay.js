@@ -1,6 +1,3 @@
-"use strict";
-// Names come from minions. They reach the document only as text nodes, through `append`.
-
 const POLL_MS = 1000;
 const TREND_SAMPLES = 120;
 const STATE_TONE = { connected: "good", pending: "warn", connecting: "bad", rejected: "bad" };
@@ -8,29 +5,8 @@ const STATE_TONE = { connected: "good", pending: "warn", connecting: "bad", reje
 let previous = null;
 let trend = [];
 
-function el(tag, className, ...children) {
-  const element = document.createElement(tag);
-  element.className = className;
-  element.append(...children);
-  return element;
-}
-
-const show = (id, ...children) => document.getElementById(id).replaceChildren(...children);
-const named = (text, className = "") => el("bdi", className, text);
-const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
-const total = (counts) => sum(Object.values(counts));
-const count = (n) => n.toLocaleString("en-US");
-const flagged = (n, tone) => el("span", n > 0 ? tone : "", count(n));
 const perSecond = (n) => (n === null ? "\u2013" : `${n < 10 ? n.toFixed(1) : count(Math.round(n))}/s`);
 const both = (upper, pick) => pick(upper.returns) + pick(upper.events);
-
-function scaled(value, units) {
-  const [size, unit] = units.findLast(([size]) => value >= size) ?? units[0];
-  return `${size === 1 ? Math.floor(value) : Number((value / size).toFixed(1))}\u00a0${unit}`;
-}
-
-const bytes = (n) => scaled(n, [[1, "B"], [2 ** 10, "KiB"], [2 ** 20, "MiB"], [2 ** 30, "GiB"]]);
-const duration = (s) => scaled(s, [[1, "s"], [60, "min"], [3600, "h"], [86400, "d"]]);
 
 function reasons(counts) {
   const seen = Object.entries(counts).filter(([, n]) => n > 0);
@@ -102,8 +78,6 @@ function drawTiles(status) {
   const dropped = overUppers(status, (upper) => both(upper, (flow) => total({ ...flow.dropped, failed_over: 0 })));
   const skipped = total(status.lower.skipped);
   if (previous) trend = [...trend, { returns, queued }].slice(-TREND_SAMPLES);
-  const tile = (label, value, foot) => el("div", "tile", el("span", "muted", label), el("strong", "", value), foot);
-  const note = (text) => el("small", "", text);
   show(
     "tiles",
     tile("Returns delivered", perSecond(returns), sparkline(trend.map((sample) => sample.returns))),
@@ -111,14 +85,6 @@ function drawTiles(status) {
     tile("Dropped or skipped", flagged(dropped + skipped, "bad"), note(reasons({ dropped, ...status.lower.skipped }))),
     tile("Violations", flagged(total(status.violations), "warn"), note(reasons(status.violations))),
   );
-}
-
-/** A column is `[heading, cell]`, or `[heading, cell, "number"]` to align it right. */
-function drawTable(id, rows, columns) {
-  if (!rows.length) return show(id, el("p", "muted", "None."));
-  const head = el("tr", "", ...columns.map(([heading, , style = ""]) => el("th", style, heading)));
-  const line = (row) => el("tr", "", ...columns.map(([, cell, style = ""]) => el("td", style, cell(row))));
-  show(id, el("table", "", el("thead", "", head), el("tbody", "", ...rows.map(line))));
 }
 
 function silentMinions(job) {
@@ -162,12 +128,6 @@ function drawTables(status) {
   ]);
 }
 
-function setVerdict(tone, text, stale) {
-  show("verdict", text);
-  document.getElementById("verdict").className = `pill ${tone}`;
-  document.querySelector("main").classList.toggle("stale", stale);
-}
-
 function draw(status) {
   const restarted = previous && status.uptime_seconds <= previous.uptime_seconds;
   if (restarted || previous?.uppers.length !== status.uppers.length) previous = null;
@@ -184,14 +144,7 @@ function draw(status) {
   previous = status;
 }
 
-async function poll() {
-  const status = await fetch("status", { signal: AbortSignal.timeout(30000) })
-    .then((response) => (response.ok ? response.json() : null))
-    .catch(() => null);
-  setTimeout(poll, POLL_MS);
-  if (status) return draw(status);
+poll(POLL_MS, draw, () => {
   previous = null;
   setVerdict("bad", "The relay does not answer", true);
-}
-
-poll();
+});

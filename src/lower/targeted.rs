@@ -1,16 +1,8 @@
-//! Reads which minions the lower master has, and what it has cached of them. Every call blocks.
-//!
-//! ```text
-//! <pki_dir>/minions/<id>                                 an accepted key
-//! <cachedir>/minions/<id>/data.p                         {grains, pillar}, before 3008
-//! <cachedir>/grains/<id>.p, <cachedir>/pillar/<id>.p     from 3008 on
-//! ```
+//! Works out whom the lower master would give a job to. Every call blocks.
 
-use std::collections::BTreeSet;
 use std::io;
 
-use super::folder::Folder;
-use super::job_cache::MAX_FILE_BYTES;
+use super::minion_files::MinionFiles;
 use crate::config::LowerSettings;
 use crate::salt::msgpack::Value;
 use crate::salt::target::{Match, MinionData, Target};
@@ -28,13 +20,13 @@ pub struct Targeted {
 
 /// Matches a target as the lower master would. Without `uses_data` no grains or pillar are read.
 pub fn find(lower: &LowerSettings, target: &Target, uses_data: bool) -> io::Result<Targeted> {
-    let is_readable = uses_data && lower.minion_data_cache && lower.cache == "localfs";
-    let cachedir = Folder::at(&lower.cachedir)?;
+    let files = MinionFiles::open(lower)?;
+    let is_readable = uses_data && files.why_no_data().is_none();
     let mut found = Targeted::default();
-    for id in accepted(lower, cachedir.as_ref())? {
-        let verdict = match (target.matches(&id, MinionData::default()), &cachedir) {
-            (Match::Maybe, Some(cachedir)) if is_readable => match_cached(cachedir, target, &id)?,
-            (verdict, _) => verdict,
+    for id in files.accepted()? {
+        let verdict = match target.matches(&id, MinionData::default()) {
+            Match::Maybe if is_readable => match_cached(&files, target, &id)?,
+            verdict => verdict,
         };
         found.may_be_more |= verdict == Match::Maybe;
         found.minions.extend((verdict == Match::Yes).then_some(id));
@@ -42,34 +34,9 @@ pub fn find(lower: &LowerSettings, target: &Target, uses_data: bool) -> io::Resu
     Ok(found)
 }
 
-/// A relay in a container of its own is not given the master's keys. It goes by the minions that have cached data.
-fn accepted(lower: &LowerSettings, cachedir: Option<&Folder>) -> io::Result<BTreeSet<String>> {
-    if let Ok(Some(keys)) = Folder::at(&lower.pki_dir.join("minions")) {
-        return Ok(keys.names()?.filter(|name| !name.starts_with('.')).collect());
-    }
-    let bank = |name| cachedir.map_or(Ok(None), |cachedir| cachedir.folder(name));
-    match (bank("grains")?, bank("minions")?) {
-        (Some(grains), _) => {
-            Ok(grains.names()?.filter_map(|name| Some(name.strip_suffix(".p")?.into())).collect())
-        }
-        (None, Some(minions)) => Ok(minions.names()?.collect()),
-        (None, None) => Err(io::Error::other(format!("{}/minions cannot be read", lower.pki_dir.display()))),
-    }
-}
-
 /// A minion of which nothing is cached has no grains and no pillar, as for the master.
-fn match_cached(cachedir: &Folder, target: &Target, id: &str) -> io::Result<Match> {
-    let read =
-        |folder: Option<Folder>, name: &str| folder.map_or(Ok(None), |at| at.read(name, MAX_FILE_BYTES));
-    let own_folder = cachedir.folder("minions")?.map_or(Ok(None), |minions| minions.folder(id))?;
-    let both = read(own_folder, "data.p")?;
-    let (grains, pillar) = match read(cachedir.folder("grains")?, &format!("{id}.p"))? {
-        Some(grains) => (Some(grains), read(cachedir.folder("pillar")?, &format!("{id}.p"))?),
-        None => {
-            let part = |key| Some(Value::parse(both.as_deref()?).ok()?.get(key)?.raw().to_vec());
-            (part("grains"), part("pillar"))
-        }
-    };
+fn match_cached(files: &MinionFiles, target: &Target, id: &str) -> io::Result<Match> {
+    let (grains, pillar) = (files.grains(id)?, files.pillar(id)?);
     let [grains, pillar] =
         [&grains, &pillar].map(|map| Value::parse(map.as_deref().unwrap_or(EMPTY_MAP)).ok());
     Ok(target.matches(id, MinionData { grains, pillar }))
