@@ -24,11 +24,20 @@ services:
       timeout: 60s
       start_period: 10m
 
-  # A topology extends each `built-` service once, so that no image is built twice at a time.
-  built-master:
+  top-master:
     extends: {service: master}
+    environment:
+      MASTER_CONF_EXTENSION: |
+        engines:
+          - syndic_relay:
+              sites: ['*']
+
+  # A topology extends each `built-` service once, so that no image is built twice at a time.
+  built-top-master:
+    extends: {service: top-master}
     build:
-      context: salt
+      context: ..
+      dockerfile: docker/salt/Dockerfile
       args: [PYTHON_IMAGE, SALT_VERSION]
 
   lower-master:

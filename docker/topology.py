@@ -154,6 +154,18 @@ class Top:
             raise Failure(f"salt printed no jid: {output}")
         return jid.group()
 
+    def knows(self, minions: list[str]) -> bool:
+        """Whether the extension has enrolled them, with their grains."""
+        preview = ["salt", "--out=json", "--preview-target", "-G", "relay_site:*"]
+        output = run("docker", "exec", self.container, *preview)
+        return all(f'"{minion}"' in output for minion in minions)
+
+    def misses(self, minion: str, *target: str) -> bool:
+        """Whether a ping of the target fails, and says that this minion did not return."""
+        command = ["docker", "exec", self.container, "salt", "--out=txt", *target, "test.ping"]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        return done.returncode == 1 and f"{minion}: Minion did not return" in done.stdout
+
     def returns(self, jid: str) -> dict[str, Any]:
         *whole_lines, _ = self.events.read_text().split("\n")
         events = (line.partition("\t") for line in whole_lines)

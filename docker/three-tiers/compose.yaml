@@ -2,7 +2,7 @@
 #        region <- db1
 services:
   top:
-    extends: {file: ../services.yaml, service: built-master}
+    extends: {file: ../services.yaml, service: built-top-master}
     networks: [top]
     volumes: ["top-keys:/etc/salt/pki"]
 
@@ -20,6 +20,7 @@ services:
     volumes:
       - region-config:/etc/salt
       - region-keys:/etc/salt/pki
+      - region-minions:/etc/salt/pki/master/minions
       - region-sockets:/run/salt
       - region-cache:/var/cache/salt
 
@@ -31,6 +32,7 @@ services:
       - region-sockets:/run/salt:ro
       - region-cache:/var/cache/salt:ro
       - region-relay-keys:/etc/salt/pki
+      - region-minions:/etc/salt/pki/master/minions:ro
       - region-relay-spool:/var/spool/syndic-relay
     depends_on:
       top: {condition: service_healthy}
@@ -59,6 +61,7 @@ services:
     volumes:
       - site-config:/etc/salt
       - site-keys:/etc/salt/pki
+      - site-minions:/etc/salt/pki/master/minions
       - site-sockets:/run/salt
       - site-cache:/var/cache/salt
 
@@ -70,6 +73,7 @@ services:
       - site-sockets:/run/salt:ro
       - site-cache:/var/cache/salt:ro
       - site-relay-keys:/etc/salt/pki
+      - site-minions:/etc/salt/pki/master/minions:ro
       - site-relay-spool:/var/spool/syndic-relay
     depends_on:
       region-relay: {condition: service_healthy}
@@ -93,6 +97,7 @@ volumes:
   top-keys:
   region-config:
   region-keys:
+  region-minions:
   region-sockets:
   region-cache:
   region-relay-keys:
@@ -100,6 +105,7 @@ volumes:
   db1-keys:
   site-config:
   site-keys:
+  site-minions:
   site-sockets:
   site-cache:
   site-relay-keys:

@@ -2,12 +2,12 @@
 # top-a, top-b <- west <- web2
 services:
   top-a:
-    extends: {file: ../services.yaml, service: built-master}
+    extends: {file: ../services.yaml, service: built-top-master}
     networks: [top]
     volumes: ["top-a-keys:/etc/salt/pki"]
 
   top-b:
-    extends: {file: ../services.yaml, service: master}
+    extends: {file: ../services.yaml, service: top-master}
     networks: [top]
     volumes: ["top-b-keys:/etc/salt/pki"]
 
@@ -25,6 +25,7 @@ services:
     volumes:
       - east-config:/etc/salt
       - east-keys:/etc/salt/pki
+      - east-minions:/etc/salt/pki/master/minions
       - east-sockets:/run/salt
       - east-cache:/var/cache/salt
 
@@ -36,6 +37,7 @@ services:
       - east-sockets:/run/salt:ro
       - east-cache:/var/cache/salt:ro
       - east-relay-keys:/etc/salt/pki
+      - east-minions:/etc/salt/pki/master/minions:ro
       - east-relay-spool:/var/spool/syndic-relay
     depends_on:
       top-a: {condition: service_healthy}
@@ -65,6 +67,7 @@ services:
     volumes:
       - west-config:/etc/salt
       - west-keys:/etc/salt/pki
+      - west-minions:/etc/salt/pki/master/minions
       - west-sockets:/run/salt
       - west-cache:/var/cache/salt
 
@@ -76,6 +79,7 @@ services:
       - west-sockets:/run/salt:ro
       - west-cache:/var/cache/salt:ro
       - west-relay-keys:/etc/salt/pki
+      - west-minions:/etc/salt/pki/master/minions:ro
       - west-relay-spool:/var/spool/syndic-relay
     depends_on:
       top-a: {condition: service_healthy}
@@ -101,6 +105,7 @@ volumes:
   top-b-keys:
   east-config:
   east-keys:
+  east-minions:
   east-sockets:
   east-cache:
   east-relay-keys:
@@ -108,6 +113,7 @@ volumes:
   web1-keys:
   west-config:
   west-keys:
+  west-minions:
   west-sockets:
   west-cache:
   west-relay-keys:

@@ -1,7 +1,7 @@
 # top <- site <- web1
 services:
   top:
-    extends: {file: ../services.yaml, service: built-master}
+    extends: {file: ../services.yaml, service: built-top-master}
     networks: [top]
     volumes:
       - top-keys:/etc/salt/pki
@@ -22,6 +22,7 @@ services:
     volumes:
       - site-config:/etc/salt
       - site-keys:/etc/salt/pki
+      - site-minions:/etc/salt/pki/master/minions
       - site-sockets:/run/salt
       - site-cache:/var/cache/salt
 
@@ -34,6 +35,7 @@ services:
       - site-sockets:/run/salt:ro
       - site-cache:/var/cache/salt:ro
       - site-relay-keys:/etc/salt/pki
+      - site-minions:/etc/salt/pki/master/minions:ro
       - site-relay-spool:/var/spool/syndic-relay
     depends_on:
       top: {condition: service_healthy}
@@ -87,6 +89,7 @@ volumes:
   top-sockets:
   site-config:
   site-keys:
+  site-minions:
   site-sockets:
   site-cache:
   site-relay-keys:

@@ -2,6 +2,7 @@
 
 from .bus import Bus, Event, event_body, pack, unpack
 from .daemon import Config, Daemon, SaltNotUp
+from .extension import engine
 from .jobs import Gate, Job, made_up_return, new_jid
 from .keys import key_pair
 from .lab import Lab
@@ -28,6 +29,7 @@ __all__ = [
     "EAUTH", "OLD_RELEASES", "PAIRS", "PASSWORD", "PATIENCE", "RELEASES", "REPOSITORY", "UPPER",
     "V3006", "V3007", "V3008", "V3008_4", "Api", "Bus", "Config", "Daemon", "Event", "Gate",
     "HostMinion", "Job", "Lab", "Link", "Master", "Minion", "ProxyMinion", "PublishError", "Relay",
-    "Result", "SaltNotUp", "Site", "Syndic", "build_site", "event_body", "key_pair", "login",
-    "made_up_return", "new_jid", "pack", "relay_binary", "salt_program", "unpack", "wait_until",
+    "Result", "SaltNotUp", "Site", "Syndic", "build_site", "engine", "event_body", "key_pair",
+    "login", "made_up_return", "new_jid", "pack", "relay_binary", "salt_program", "unpack",
+    "wait_until",
 ]  # fmt: skip

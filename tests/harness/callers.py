@@ -6,7 +6,6 @@ import os
 import re
 import threading
 import time
-import urllib.request
 import uuid
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .master import Api, Master, login
-from .waiting import PATIENCE
+from .master import Api, Master
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -28,6 +26,8 @@ _MODES = {
     "static": ["--static"],
 }
 CALLERS = (*_MODES, "LocalClient", "salt.state", "salt.function", "rest_cherrypy")
+#: rest_tornado hears only of the minions that its master knows.
+CALLERS_WITH_EXTENSION = (*CALLERS, "rest_tornado")
 
 _LOCAL_CLIENT = """
 import json, sys, salt.client
@@ -53,8 +53,6 @@ work: {cmd.run: [{name: "sleep {{ seconds }}; exit {{ code }}"}]}
 
 #: For some minions, how many seconds to work and with which code to end.
 Plan = Mapping[str, tuple[float, int]]
-
-_http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 @dataclass(frozen=True)
@@ -84,14 +82,9 @@ def call(
     elif caller == "LocalClient":
         ran = master.python("-c", _LOCAL_CLIENT, master.config_dir / "master", json.dumps(job))
         stderr, shown = ran.stderr, ran.json()
-    elif caller == "rest_cherrypy":
+    elif caller.startswith("rest_"):
         assert isinstance(at, Api), "this caller needs salt-api"
-        body = json.dumps([job | login() | {"client": "local"}]).encode()
-        request = urllib.request.Request(
-            f"{at.url}/run", body, {"Content-Type": "application/json"}
-        )
-        with _http.open(request, timeout=2 * PATIENCE) as response:
-            (shown,) = json.load(response)["return"]
+        shown = at.post(job | {"client": "local"}, caller)
     else:
         code, stderr, shown = _orchestrate(master, caller, job)
     results = {minion: _outcome(result) for minion, result in shown.items()}
@@ -130,13 +123,18 @@ def _wait_for_a_free_core() -> None:
             return
 
 
+def objects_in(stdout: str) -> list[Any]:
+    """The JSON objects that `salt` has printed among lines of text."""
+    return [json.loads(text) for text in re.findall(r"(?ms)^\{$.*?^\}$", stdout)]
+
+
 def _printed(stdout: str) -> dict[str, Any]:
     """What `salt` has printed of each minion. A batch prints lines of text in between."""
     shown: dict[str, Any] = dict.fromkeys(
         re.findall(r"Minion '?([^\s']+).* respond", stdout), False
     )
-    for text in re.findall(r"(?ms)^\{$.*?^\}$", stdout):
-        for minion, result in json.loads(text).items():
+    for printed in objects_in(stdout):
+        for minion, result in printed.items():
             is_repeat = minion in shown and _outcome(result) != "silent"
             shown[minion] = [shown[minion], result] if is_repeat else result
     return {key: result for key, result in shown.items() if key not in ("retcode", "jid")}

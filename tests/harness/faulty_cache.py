@@ -13,7 +13,7 @@ __opts__: dict[str, Any]
 
 
 def __virtual__() -> bool:
-    local_cache.__opts__ = __opts__  # noqa: F821
+    local_cache.__opts__ = __opts__
     return True
 
 

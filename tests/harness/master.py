@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import subprocess
 import threading
+import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,16 +14,20 @@ import msgpack
 
 from .bus import Bus, Endpoint, pack
 from .daemon import Config, Daemon
+from .extension import installed
 from .jobs import Job
 from .keys import KeyPair, key_pair
-from .network import is_listening
+from .network import http, is_listening
 from .process import Env, Process, Result
 from .releases import OLD_RELEASES, V3006, salt_program
+from .waiting import PATIENCE
 
 if TYPE_CHECKING:
     from .lab import Lab
 
 _TCP_IPC_PORTS = ("pub_port", "pull_port", "publish_pull", "workers")
+#: Salt moves a `sock_dir` of over 32 characters into its cache.
+_LONGEST_NAME = 10
 
 
 class Master(Daemon):
@@ -38,6 +44,8 @@ class Master(Daemon):
         key: str | None = None,
         start: bool = True,
     ) -> None:
+        if len(name) > _LONGEST_NAME:
+            raise ValueError(f"the name {name} is too long, so Salt would not use its sock_dir")
         super().__init__(lab, name, user)
         self.release = release
         self.pki_dir = self.root / "etc/salt/pki/master"
@@ -45,6 +53,8 @@ class Master(Daemon):
         self.sock_dir = self.root / "run"
         self.file_root = self.root / "srv/salt"
         self.files["master"] = self._defaults(config or {}) | (config or {})
+        if "engines" in self.config:
+            self.install_extension()
         self.key = key_pair(key or f"master {name}")
         self.key.write(self.pki_dir, "master")
         self.file_root.mkdir(parents=True)
@@ -131,6 +141,10 @@ class Master(Daemon):
             self.lab.processes.kill(self._client)
             self._client = None
 
+    def install_extension(self) -> None:
+        """For the master from its next start on, and for its commands."""
+        self.env["PYTHONPATH"] = str(installed(self.lab))
+
     def accept(self, minion_id: str, key: KeyPair) -> None:
         """Accepts a key, as `salt-key -a` would."""
         (self.pki_dir / "minions").mkdir(exist_ok=True)
@@ -187,7 +201,7 @@ class Master(Daemon):
         """Runs one of Salt's programs on this master's config."""
         self.wait_ready()
         command = [salt_program(self.release, program), "-c", self.config_dir, *args]
-        return self.lab.processes.run(command, env, user)
+        return self.lab.processes.run(command, {**self.env, **(env or {})}, user)
 
     def python(self, *args: object) -> Result:
         """Runs the Python of this master's release."""
@@ -208,19 +222,30 @@ class PublishError(Exception):
 
 
 class Api(Daemon):
-    """salt-api over plain HTTP at `url`. The master needs `external_auth`, as in `EAUTH`."""
+    """salt-api over plain HTTP: `urls` has one for each server. The master needs `EAUTH`."""
 
-    def __init__(self, master: Master) -> None:
+    def __init__(self, master: Master, servers: Sequence[str] = ("rest_cherrypy",)) -> None:
         super().__init__(master.lab, f"{master.name}-api")
-        self.master = master
-        port = self.lab.network.port()
-        self.url = f"http://{master.address}:{port}"
+        self.master, self.env = master, master.env
+        ports = {server: self.lab.network.port() for server in servers}
+        self.urls = {server: f"http://{master.address}:{port}" for server, port in ports.items()}
+        listen = {"host": master.address, "address": master.address, "disable_ssl": True}
         self.files["master"] = master.config | {
-            "rest_cherrypy": {"host": master.address, "port": port, "disable_ssl": True},
+            server: listen | {"port": port} for server, port in ports.items()
         }
         master.wait_ready()
         self.start()
-        self.wait_up(lambda: is_listening(master.address, port), "its port")
+        self.wait_up(
+            lambda: all(is_listening(master.address, p) for p in ports.values()), "its port"
+        )
+
+    def post(self, lowstate: Config, server: str = "rest_cherrypy", user: str = "admin") -> Any:
+        """The result of one command."""
+        body, kind = json.dumps([lowstate | login(user)]).encode(), "application/json"
+        request = urllib.request.Request(f"{self.urls[server]}/run", body, {"Content-Type": kind})
+        with http.open(request, timeout=2 * PATIENCE) as response:
+            (result,) = json.load(response)["return"]
+        return result
 
     def command(self) -> Sequence[object]:
         return [salt_program(self.master.release, "salt-api"), "-c", self.config_dir]

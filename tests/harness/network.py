@@ -7,6 +7,10 @@ releases the claim however its owner ends.
 import itertools
 import random
 import socket
+import urllib.request
+
+#: Goes straight to loopback, whatever proxy the environment names.
+http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 #: Below the kernel's ephemeral range, so that no outgoing connection takes one.
 PORTS = range(15000, 32000)

@@ -71,7 +71,8 @@ def state_event(master: Master, *args: object) -> Recording:
 def api_stream(api: Api) -> Recording:
     credentials = {"username": "admin", "password": PASSWORD, "eauth": "sharedsecret"}
     headers = {"Content-Type": "application/json", "Accept": "application/json"}
-    login = urllib.request.Request(f"{api.url}/login", json.dumps(credentials).encode(), headers)
+    url = api.urls["rest_cherrypy"]
+    login = urllib.request.Request(f"{url}/login", json.dumps(credentials).encode(), headers)
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(login) as response:
         token = json.load(response)["return"][0]["token"]
-    return Recording(api.master, [sys.executable, "-c", _COPY_STREAM, f"{api.url}/events", token])
+    return Recording(api.master, [sys.executable, "-c", _COPY_STREAM, f"{url}/events", token])

@@ -6,7 +6,6 @@ import json
 import shutil
 import time
 import urllib.error
-import urllib.request
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,10 @@ from .daemon import Config, Daemon
 from .keys import key_pair
 from .master import Master
 from .minion import EAGER
+from .network import http
 from .process import Result
 from .releases import relay_binary, salt_program
 from .waiting import PATIENCE
-
-_http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Link(Daemon):
@@ -184,7 +182,7 @@ class Relay(Link):
 
     def get(self, route: str) -> str:
         """The body of an admin route."""
-        with _http.open(self.admin_url + route, timeout=PATIENCE) as response:
+        with http.open(self.admin_url + route, timeout=PATIENCE) as response:
             return str(response.read().decode())
 
     def readiness(self) -> tuple[int, str]:
@@ -204,6 +202,12 @@ class Relay(Link):
                 return None
 
         return self.wait_for(read, "/status")
+
+    def has_job(self, jid: str) -> bool:
+        try:
+            return bool(self.get(f"/jobs/{jid}"))
+        except urllib.error.HTTPError:
+            return False
 
     def losses(self) -> int:
         """How many events and returns the relay has skipped or dropped, for any reason."""

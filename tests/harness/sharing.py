@@ -88,6 +88,11 @@ def on_pairs(*pairs: tuple[str, str]) -> pytest.MarkDecorator:
     return pytest.mark.parametrize("site", pairs or PAIRS, indirect=True, ids="-over-".join)
 
 
-def on_caller_sites(*kinds: tuple[str, str]) -> pytest.MarkDecorator:
-    """Runs a test on the `caller_site` of each release and place of the relay host's minion."""
+def on_caller_sites(*kinds: tuple[str, ...]) -> pytest.MarkDecorator:
+    """Runs a test on the `caller_site` for each set of arguments of `build_caller_site`."""
     return pytest.mark.parametrize("caller_site", kinds, indirect=True, ids="-".join)
+
+
+def on_known_sites(*releases: str) -> pytest.MarkDecorator:
+    """Runs a test on the `caller_site` of each release whose upper master has the extension."""
+    return on_caller_sites(*((release, "absent", "extension") for release in releases))

@@ -30,13 +30,18 @@ def test_the_demo_shows_the_return_at_both_tiers_and_cleans_up(lab):
     assert re.search(r'^metadata +({"ticket": "OPS-17"}) +\1$', shown, re.MULTILINE)
     assert "Every key arrived unchanged" in shown
 
-    path, *suggestions = re.findall(r"^  ((?:export|salt|syndic-relay).*)$", shown, re.MULTILINE)
-    assert len(suggestions) == 5
+    assert "`-- fra1: up, 1 minion" in shown
+    dead = shown.partition("-G role:web test.ping")[2]
+    assert re.search(r"(?s)web0:\s+True\s+web1:\s+Minion did not return.*echo \$\?\n1\n", dead)
+
+    exports = "; ".join(re.findall(r"^  (export .*)$", shown, re.MULTILINE))
+    suggestions = re.findall(r"^  ((?:salt|salt-run|syndic-relay) .*-c .*)$", shown, re.MULTILINE)
+    assert len(suggestions) == 7
     for suggestion in suggestions:
         command = suggestion.replace("salt -c", "salt -t 90 -c")
         # `tap` would run until it is interrupted, so only its flags are checked.
         command += " --help" if " tap " in command else ""
-        result = lab.processes.run(["sh", "-c", f"{path}; {command}"])
+        result = lab.processes.run(["sh", "-c", f"{exports}; {command}"])
         assert result.returncode == 0, (suggestion, result)
 
     demo.terminate()
