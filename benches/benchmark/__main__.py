@@ -1,4 +1,4 @@
-"""Measures the relay beside stock salt-syndic, and then its own ceiling."""
+"""Measures the relay beside stock salt-syndic, its own ceiling, and the extension."""
 
 import argparse
 import dataclasses
@@ -13,7 +13,7 @@ from typing import Any
 
 from harness import REPOSITORY, V3006, relay_binary
 
-from . import beside_stock, ceiling, chart
+from . import beside_stock, ceiling, chart, fleet, ping
 from .figures import table
 from .plan import SMOKE, Plan
 from .usage import Theft
@@ -21,6 +21,8 @@ from .usage import Theft
 PARTS = {
     "stock": (f"Beside salt-syndic {V3006}, between real masters", beside_stock.measure),
     "ceiling": ("The relay's ceiling on one core, between stand-ins", ceiling.measure),
+    "ping": ("A command at the top, with the extension", ping.measure),
+    "fleet": ("A fleet of relays under one real master, in one run", fleet.measure),
 }
 
 #: With more than this share of CPU time stolen, a run measures the machine's neighbours.
@@ -33,14 +35,14 @@ def main() -> None:
     plan = dataclasses.replace(plan, runs=options.runs or plan.runs)
     report: dict[str, Any] = {"version": 1, **circumstances(), "runs": plan.runs, "parts": {}}
     options.out.mkdir(parents=True, exist_ok=True)
+    if options.only:
+        report |= earlier_parts(report, options.out)
     for name, (title, measure) in PARTS.items():
         if options.only in (None, name):
             theft = Theft()
             report["parts"][name] = measure(plan, say)
             stolen = report.setdefault("stolen", {})[name] = round(theft.share(), 3)
-            print(
-                f"\n{title}, medians of {plan.runs}\n{table(report['parts'][name])}\n", flush=True
-            )
+            print(f"\n{title}\n{table(report['parts'][name])}\n", flush=True)
             if stolen > MOST_STOLEN:
                 say(f"the hypervisor withheld {stolen:.0%} of the CPU time, so run this part again")
             write(report, options.out)
@@ -54,7 +56,7 @@ def parse_arguments() -> argparse.Namespace:
         epilog="With $SYNDIC_RELAY_BIN set, that relay and the stand-in beside it are used, and "
         "nothing is built. The exit code is 1 if a return is lost or repeated, whatever the speed.",
     )
-    parser.add_argument("--only", choices=PARTS, help="run one part")
+    parser.add_argument("--only", choices=PARTS, help="run one part, and keep today's others")
     parser.add_argument("--runs", type=int, help=f"runs for each median (default: {Plan.runs})")
     parser.add_argument("--smoke", action="store_true", help="tiny counts, to test the benchmark")
     parser.add_argument(
@@ -84,10 +86,20 @@ def circumstances() -> dict[str, Any]:
     }
 
 
+def earlier_parts(report: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """What the folder has from the same day and machine, so that one part can be run again."""
+    file = folder / "performance.json"
+    earlier = json.loads(file.read_text()) if file.exists() else {}
+    is_alike = all(earlier.get(key) == report[key] for key in ("date", "cpu", "cores", "runs"))
+    return {key: earlier[key] for key in ("parts", "stolen") if is_alike}
+
+
 def write(report: dict[str, Any], folder: Path) -> None:
+    report["parts"] = {name: report["parts"][name] for name in PARTS if name in report["parts"]}
     (folder / "performance.json").write_text(json.dumps(report, indent=1) + "\n")
     sections = {PARTS[name][0]: rows for name, rows in report["parts"].items()}
-    footer = f"Medians of {report['runs']} runs on {report['cores']} cores of {report['cpu']}."
+    machine = f"{report['cores']} cores of {report['cpu']}"
+    footer = f"Medians of {report['runs']} runs, but for the fleet, on {machine}."
     (folder / "performance.svg").write_text(chart.draw(sections, footer), encoding="utf-8")
 
 

@@ -12,12 +12,9 @@ from typing import Any
 from harness import Lab, Master, Relay, event_body, new_jid, relay_binary
 
 from .figures import Comparison, Samples
-from .plan import Plan
+from .plan import FLAT, Plan
 from .samples import SMALL, command_return, highstate
 from .usage import Usage, confine
-
-#: The cost of a return counts as flat if it is at most a quarter higher at the far end of a range.
-FLAT = 0.8
 
 #: The relay gives memory back every 2 s while it is quiet.
 QUIET_SECONDS = 3

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+#: A cost counts as flat if it is at most a quarter higher at the far end of a range.
+FLAT = 0.8
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -24,6 +27,17 @@ class Plan:
     job_sizes: tuple[int, int] = (100, 100_000)
     held_jobs: int = 10
 
+    # With the extension.
+    safety_pings: int = 1_000
+    timed_pings: int = 9
+    site_counts: tuple[int, int] = (10, 100)
+    site_size: int = 1_000
+    #: Two heartbeats.
+    quiet_seconds: float = 120
+    backlog: int = 1_000
+    heavy_backlog: int = 60
+    calm_pings: int = 15
+
 
 #: Enough to run each line of the benchmark, and too little to measure anything.
 SMOKE = Plan(
@@ -40,4 +54,12 @@ SMOKE = Plan(
     job_counts=(1, 4),
     job_sizes=(20, 400),
     held_jobs=2,
+    safety_pings=3,
+    timed_pings=1,
+    site_counts=(1, 2),
+    site_size=20,
+    quiet_seconds=6,
+    backlog=20,
+    heavy_backlog=5,
+    calm_pings=4,
 )

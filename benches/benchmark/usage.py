@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import re
+import subprocess
 import time
 from pathlib import Path
 
@@ -9,9 +11,11 @@ from pathlib import Path
 class Usage:
     """Counts CPU time and peak memory from when it is made. Memory is resident, in MB."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, from_start: bool = False) -> None:
+        """With `from_start`, the peak is that of the process's whole life."""
         self._pid = pid
-        Path(f"/proc/{pid}/clear_refs").write_text("5")
+        if not from_start:
+            Path(f"/proc/{pid}/clear_refs").write_text("5")
         self._start = self._clock()
 
     def cpu_seconds(self) -> float:
@@ -56,3 +60,19 @@ def confine(pid: int, cores: set[int]) -> None:
     for thread in Path(f"/proc/{pid}/task").iterdir():
         with contextlib.suppress(ProcessLookupError):
             os.sched_setaffinity(int(thread.name), cores)
+
+
+def child_titled(parent: int, word: str) -> int | None:
+    """Salt names each of its processes in that process's command line."""
+    for child in Path(f"/proc/{parent}/task/{parent}/children").read_text().split():
+        with contextlib.suppress(FileNotFoundError):
+            if word in Path(f"/proc/{child}/cmdline").read_text():
+                return int(child)
+    return None
+
+
+def traffic(address: str) -> int:
+    """The bytes so far of the open connections to an address, with their TCP and IP headers."""
+    listing = subprocess.check_output(["ss", "-Htin", "src", address], text=True)
+    costs = {"bytes_sent": 1, "bytes_received": 1, "segs_out": 52, "segs_in": 52}
+    return sum(costs.get(name, 0) * int(n) for name, n in re.findall(r"(\w+):(\d+)", listing))

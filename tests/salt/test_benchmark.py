@@ -4,8 +4,9 @@ import json
 import sys
 from xml.etree import ElementTree
 
+from benchmark.__main__ import earlier_parts
 from benchmark.usage import Theft
-from harness import REPOSITORY, relay_binary
+from harness import REPOSITORY, SaltNotUp, relay_binary
 from harness.releases import cache_dir
 
 
@@ -18,12 +19,15 @@ def test_the_benchmark_measures_each_row_and_draws_it(lab):
     }
     command = [sys.executable, "-m", "benchmark", "--smoke", "--out", out]
     result = lab.processes.run(command, env, timeout=800)
+    if "\nharness.daemon.SaltNotUp" in result.stderr:
+        raise SaltNotUp(result.stderr)
     assert result.returncode == 0, result.stderr
 
     parts = json.loads((out / "performance.json").read_text())["parts"]
-    assert {name: len(rows) for name, rows in parts.items()} == {"stock": 11, "ceiling": 5}
+    counts = {name: len(rows) for name, rows in parts.items()}
+    assert counts == {"stock": 11, "ceiling": 5, "ping": 2, "fleet": 10}
     drawn = set(ElementTree.parse(out / "performance.svg").getroot().itertext())
-    for row in parts["stock"] + parts["ceiling"]:
+    for row in (row for rows in parts.values() for row in rows):
         assert row["what"] in result.stdout and row["what"] in drawn
         assert [len(row[side]["runs"]) for side in ("baseline", "measured")] == [1, 1]
 
@@ -35,3 +39,12 @@ def test_stolen_time_is_a_share_of_the_busy_time_since_the_start(tmp_path):
     assert theft.share() == 0
     stat.write_text("cpu  150 0 120 700 300 0 5 925 0 0\ncpu0 1 1 1 1 1 1 1 1 0 0\n")
     assert theft.share() == 0.25
+
+
+def test_a_part_that_is_run_alone_keeps_the_others_only_from_that_day_and_machine(tmp_path):
+    report = {"date": "2027-01-01", "cpu": "a", "cores": 2, "runs": 5}
+    assert earlier_parts(report, tmp_path) == {}
+    kept = {"parts": {"stock": []}, "stolen": {"stock": 0}}
+    (tmp_path / "performance.json").write_text(json.dumps(report | kept))
+    assert earlier_parts(report, tmp_path) == kept
+    assert [earlier_parts(report | {key: "other"}, tmp_path) for key in report] == [{}] * 4
