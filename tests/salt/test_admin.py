@@ -179,7 +179,9 @@ def test_the_docs_name_every_metric(site):
     served = {re.sub(r"_(bucket|sum|count)$", "", name) for name, *_ in scrape(site.relay)}
     section = (REPOSITORY / "docs/monitoring.md").read_text().split("## Metrics")[1].split("## ")[0]
     first_cells = " ".join(re.findall(r"^\| (.*?) \|", section, re.M))
-    assert set(re.findall(r"`(\w+)`", first_cells)) == served
+    # That one needs the extension, and test_extension.py reads it.
+    assert set(re.findall(r"`(\w+)`", first_cells)) - served == {"inventory_minions"}
+    assert served <= set(re.findall(r"`(\w+)`", first_cells))
 
 
 def test_the_heartbeat_tells_the_top_of_losses_and_of_the_backlog_for_another_master(site):

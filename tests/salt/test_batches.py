@@ -2,15 +2,13 @@
 
 import contextlib
 import functools
-import json
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import V3006, V3008, V3008_4, Minion
-from harness.callers import side_by_side
+from harness.callers import objects_in, side_by_side
 from harness.light import LightMinions
 from harness.sharing import on_caller_sites, on_pairs
 
@@ -52,7 +50,7 @@ def test_under_load_fails_when_its_load_dies(site, monkeypatch):
 def batch(site, fleet, size, *work):
     """Runs `light.work` in batches. Gives the run and the objects that it printed."""
     ran = site.upper.salt("-t", 180, "-b", size, "--failhard", fleet.glob, "light.work", *work)
-    return ran, [json.loads(text) for text in re.findall(r"(?ms)^\{$.*?^\}$", ran.stdout)]
+    return ran, objects_in(ran.stdout)
 
 
 def assert_whole(site, fleet, ran, printed):
@@ -110,7 +108,7 @@ def test_overlapping_batches_of_any_size_give_up_on_nobody_under_load(site, mini
 def results_of(ran):
     """The minions that a batch run showed a result of, if it ended well."""
     assert ran.returncode == 0 and "respond" not in ran.stdout, ran
-    printed = map(json.loads, re.findall(r"(?ms)^\{$.*?^\}$", ran.stdout))
+    printed = objects_in(ran.stdout)
     return sorted(key for shown in printed for key in shown if key not in ("retcode", "jid"))
 
 

@@ -2,11 +2,12 @@
 
 import pytest
 
-from harness import UPPER, V3008, Master, Minion, PublishError, Relay, key_pair, wait_until
+from harness import UPPER, V3008, Master, Minion, PublishError, Relay, engine, key_pair, wait_until
+from harness.extension import placeholders, wait_enrolled, wait_placeholders, wait_sites
 from harness.wiretap import Wiretap
 
 
-def start_cluster(lab):
+def start_cluster(lab, config=None):
     """Members share their keys and their cache, as on a shared file system."""
     addresses, pki = [lab.network.address() for _ in range(2)], lab.folder("cluster")
     key_pair("cluster").write(pki, "cluster")
@@ -19,7 +20,9 @@ def start_cluster(lab):
     members = []
     for address, peer in zip(addresses, reversed(addresses), strict=True):
         own = {"id": address, "interface": address, "cluster_peers": [peer]}
-        members.append(Master(lab, "member", V3008, common | own, key=address, start=False))
+        members.append(
+            Master(lab, "member", V3008, common | own | (config or {}), key=address, start=False)
+        )
         members[-1].pki_dir = pki
         members[-1].start()
     return members
@@ -57,3 +60,33 @@ def test_jobs_from_either_member_run_once_and_their_returns_reach_both(lab):
     relay.uppers = [second]
     relay.reconfigure(master={"syndic_master": second.address}, minion={"publish_port": None})
     assert second.publish("behind").wait("behind")["return"] is True
+
+
+@pytest.mark.long
+def test_each_member_runs_the_engine_and_a_site_goes_down_once(lab):
+    members = first, second = start_cluster(lab, engine())
+    lower = Master(lab, "lower")
+    behind = Minion(lower, "behind", {"grains": {"role": "web"}})
+    relay = Relay(lower, first, settings={"heartbeat_interval": 3})
+    lab.prove()
+    wait_until(lambda: answers_ping(second), "the members to pass jobs and returns to each other")
+    for member in members:
+        wait_enrolled(member, "behind", role="web")
+        sites = wait_sites(member, lambda sites: sites["relay"]["state"] == "up")
+        assert (sites["relay"]["minions"], sites["relay"]["problems"]) == (1, [])
+
+    marks = {member: member.bus.mark() for member in members}
+    relay.kill()
+    for member in members:
+        ran = member.cli("salt", "-G", "role:web", "test.ping")
+        assert ran.returncode == 1 and "Minion did not return" in ran.stdout
+    assert [
+        len(member.bus.find("syndic/relay/down", since=marks[member])) for member in members
+    ] == [1, 1]
+    assert placeholders(first) == {"behind"}
+
+    behind.remove()
+    relay.start()
+    wait_placeholders(first)
+    for member in members:
+        wait_sites(member, lambda sites: sites["relay"]["minions"] == 0)

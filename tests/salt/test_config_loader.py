@@ -52,6 +52,9 @@ def salts_value(name, ours, syndic, master):
             return syndic["user"]
         case "log_level" | "log_level_logfile":
             return (syndic[name] or syndic["log_level"]).lower()
+        case "lower.keys.cache_driver":
+            # One key with a dot in it, and only from 3008 on.
+            return master.get("keys.cache_driver", "localfs_key")
     value = master if name.startswith("lower.") else syndic
     for key in name.removeprefix("lower.").split("."):
         value = value.get(key)

@@ -4,17 +4,19 @@ import shutil
 
 import pytest
 
-from harness import Relay
-from harness.sharing import on_pairs
+from harness import V3006, V3008, Relay
+from harness.sharing import on_known_sites, on_pairs
 
 pytestmark = pytest.mark.quick
 
 
 def examine(relay):
-    """The exit code, and the checks that did not pass."""
+    """The exit code, and the checks that did not pass. These masters have no extension."""
     ran = relay.cli("doctor", "--json")
     checks = ran.json()["checks"]
-    return ran.returncode, {check["check"]: check for check in checks if check["status"] != "ok"}
+    faults = {check["check"]: check for check in checks if check["status"] != "ok"}
+    faults.pop("extension", None)
+    return ran.returncode, faults
 
 
 def twin(site, master=None, minion=None):
@@ -27,12 +29,14 @@ def twin(site, master=None, minion=None):
 @on_pairs()
 def test_a_sound_site_passes_and_the_running_relay_is_not_disturbed(site):
     connects, since = site.relay.status()["uppers"][0]["connects"], site.lower.bus.mark()
-    ran = site.relay.cli("doctor", "--json", "--strict")
+    ran = site.relay.cli("doctor", "--json")
     assert ran.returncode == 0, ran.json()["checks"]
+    assert [one["check"] for one in ran.json()["checks"] if one["status"] != "ok"] == ["extension"]
     assert {check["check"] for check in ran.json()["checks"]} == {
         *("config", "user", "permissions", "relay_key", "id"),
         *("lower_bus", "lower_key", "lower_job_cache", "lower_access"),
         *("lookup", "request_port", "fingerprint", "key_acceptance", "publish_port", "returns"),
+        "extension",
     }
     assert site.upper.publish("behind").wait("behind")["return"] is True
     assert site.relay.status()["uppers"][0]["connects"] == connects
@@ -41,11 +45,19 @@ def test_a_sound_site_passes_and_the_running_relay_is_not_disturbed(site):
     ] == []
 
 
+@on_known_sites(V3006, V3008)
+def test_the_extension_is_found_before_the_relay_runs(caller_site):
+    caller_site.relay.kill()
+    ran = caller_site.relay.cli("doctor", "--strict")
+    assert ran.returncode == 0, ran.stdout
+    (caller_site.relay.pki_dir / "syndic_master.pub").unlink()
+    assert caller_site.relay.cli("doctor", "--strict").returncode == 1
+
+
 def test_an_unpinned_master_is_a_warning_and_stays_unpinned(site):
     relay = Relay(site.lower, site.upper, start=False)
     code, faults = examine(relay)
     assert (code, list(faults)) == (0, ["fingerprint"])
-    assert relay.cli("doctor", "--strict").returncode == 1
     assert not (relay.pki_dir / "syndic_master.pub").exists()
 
 

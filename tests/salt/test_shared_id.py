@@ -67,7 +67,8 @@ def test_a_relay_with_an_id_of_its_own_is_not_taken_for_the_minion_beside_it(lab
     verdict = call("salt.state", top, "*", "glob", {"web": (25, 0)})
     assert (verdict.code, verdict.results) == (0, {"host": "worked", "web": "worked"})
     assert (top.pki_dir / "minions/host").read_bytes() == key_pair("host").public
-    assert relay.cli("doctor", "--strict").returncode == 0
+    checks = relay.cli("doctor", "--json").json()["checks"]
+    assert [check["check"] for check in checks if check["status"] != "ok"] == ["extension"]
 
 
 def warnings_of_id(relay):

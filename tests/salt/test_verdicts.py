@@ -14,10 +14,14 @@ import pytest
 
 from harness import V3006, V3008, Minion
 from harness.caller_site import HOST_MINIONS
-from harness.callers import CALLERS, call, side_by_side
+from harness.callers import CALLERS, CALLERS_WITH_EXTENSION, call, side_by_side
+from harness.extension import wait_enrolled, wait_placeholders
 from harness.sharing import on_caller_sites
 
 SITES = list(itertools.product((V3006, V3008), HOST_MINIONS))
+#: The same with the extension on the upper master. CI runs those that have no host minion.
+KNOWN_SITES = [(*site, "extension") for site in SITES]
+SAMPLED = [*SITES, *(site for site in KNOWN_SITES if "absent" in site)]
 
 #: The subject's seconds and code, and what a caller should show of it.
 JOBS = {
@@ -43,19 +47,24 @@ class Cell(NamedTuple):
     target: str
 
 
-def sample(site_number):
+def callers_of(site):
+    return CALLERS_WITH_EXTENSION if site.has_extension else CALLERS
+
+
+def sample(site, site_number):
     """Every caller, job and target on each site, and over all six each caller's every job."""
     jobs, targets = list(JOBS), list(TARGETS)
     return [
         Cell(caller, jobs[(n + site_number) % 4], targets[(n + 2 * site_number) % 7])
-        for n, caller in enumerate(CALLERS)
+        for n, caller in enumerate(callers_of(site))
     ]
 
 
 def run(site, cell, subject):
     plan = {subject: JOBS[cell.job][0]}
     # docs/callers.md has this among the cases that need more than a relay can do.
-    if site.host_minion and (cell.caller, cell.target) == ("salt.state", "all"):
+    is_beyond = (cell.caller, cell.target) == ("salt.state", "all") and not site.has_extension
+    if site.host_minion and is_beyond:
         plan[site.relay.id] = (plan[subject][0], 0)
     return call(cell.caller, site.api, *TARGETS[cell.target](subject), plan)
 
@@ -74,6 +83,8 @@ def run_cells(site, cells):
     for is_relayed, master in enumerate((site.upper, site.lower) if has_dead else ()):
         dead = Minion(master, "dead")
         site.lab.prove()
+        if is_relayed and site.has_extension:
+            wait_enrolled(site.upper, "dead", id="dead")
         dead.kill()
         try:
             verdicts |= side_by_side(
@@ -85,6 +96,8 @@ def run_cells(site, cells):
             )
         finally:
             dead.remove()
+            if site.has_extension:
+                wait_placeholders(site.upper, "behind")
     return {cell: (verdicts[cell, False], verdicts[cell, True]) for cell in cells}
 
 
@@ -96,7 +109,9 @@ def fault(site, cell, direct, relayed):
         if cell.caller == "plain" and (direct.code, of_direct) != (1, "silent"):
             return "the control is wrong"
     else:
-        if of_direct != JOBS[cell.job][1]:
+        (seconds, _), shown = JOBS[cell.job]
+        # rest_tornado waits for no minion past `gather_job_timeout`.
+        if of_direct != (None if cell.caller == "rest_tornado" and seconds > 10 else shown):
             return "the control is wrong"
         # With `--static` the command exits with 0 whatever happens.
         fails = cell.job == "failing late" and cell.caller != "static"
@@ -127,6 +142,8 @@ SHOW_EVERY_KEY = ("batch", "failhard", "LocalClient", "rest_cherrypy")
 
 def may_differ(site, cell, of_direct, of_relayed):
     """The cases in docs/callers.md in which a dead minion is shown by one run only."""
+    if site.has_extension:
+        return False
     if cell.job == "dead" and (of_direct, of_relayed) == ("silent", None):
         if cell.caller in ("batch", "failhard"):
             return cell.target == "all"
@@ -147,15 +164,15 @@ def assert_same_verdicts(site, cells):
 
 
 @pytest.mark.early
-@on_caller_sites(*SITES)
+@on_caller_sites(*SAMPLED)
 def test_a_sample_of_cells(caller_site, request):
-    number = SITES.index(request.node.callspec.params["caller_site"])
-    assert_same_verdicts(caller_site, sample(number))
+    number = SAMPLED.index(request.node.callspec.params["caller_site"])
+    assert_same_verdicts(caller_site, sample(caller_site, number))
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("job", JOBS)
-@on_caller_sites(*SITES)
+@on_caller_sites(*SITES, *KNOWN_SITES)
 def test_every_cell(caller_site, job):
-    cells = [Cell(caller, job, target) for target in TARGETS for caller in CALLERS]
+    cells = [Cell(caller, job, target) for target in TARGETS for caller in callers_of(caller_site)]
     assert_same_verdicts(caller_site, cells)
