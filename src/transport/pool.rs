@@ -7,9 +7,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
 
 use super::connection::{Connection, Purpose};
 use super::{Endpoint, within};
+
+/// A connection that has been spare for this long is closed at the next request, since its keepalives cost traffic.
+const SPARE_FOR: Duration = Duration::from_secs(30);
 
 /// The connections to one request port. They are opened when needed and kept for the next request.
 pub struct Pool {
@@ -59,6 +63,7 @@ impl Pool {
                 break connection;
             }
         };
+        self.idle.borrow_mut().retain(|spare| spare.since.elapsed() < SPARE_FOR);
         Ok(Lease { pool: self, connection, _slot })
     }
 
@@ -80,6 +85,7 @@ impl Lease<'_> {
 
 /// An idle connection, in a task that answers the master's pings and notices when it closes.
 struct IdleConnection {
+    since: Instant,
     recall: oneshot::Sender<()>,
     task: JoinHandle<Option<Connection>>,
 }
@@ -94,11 +100,49 @@ impl IdleConnection {
                 _ = recalled => Some(connection),
             }
         });
-        Self { recall, task }
+        Self { since: Instant::now(), recall, task }
     }
 
     async fn take(self) -> Option<Connection> {
         drop(self.recall);
         self.task.await.ok()?
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::config::{Settings, Transport};
+    use crate::transport::tcp;
+
+    #[tokio::test]
+    async fn a_connection_that_a_burst_left_over_is_closed_and_the_last_one_is_kept() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let settings = Settings::for_tests("/nonexistent");
+        let pool = Pool::new(Endpoint {
+            host: "127.0.0.1".into(),
+            port: listener.local_addr().unwrap().port(),
+            transport: Transport::Tcp,
+            ..Endpoint::upper(&settings.link, &settings.uppers[0])
+        });
+        let mut ends = Vec::new();
+        for lease in [pool.lease().await.unwrap(), pool.lease().await.unwrap()] {
+            let (mut end, _) = listener.accept().await.unwrap();
+            end.write_all(&[tcp::HEADER, b"\xc3"].concat()).await.unwrap();
+            lease.exchange(b"\xc0".into(), Duration::from_secs(60)).await.unwrap();
+            ends.push(end);
+        }
+        tokio::time::pause();
+        tokio::time::advance(SPARE_FOR).await;
+        tokio::time::resume();
+        ends[1].read_exact(&mut vec![0; tcp::HEADER.len() + 1]).await.unwrap();
+
+        let _kept = pool.lease().await.unwrap();
+        let limit = Duration::from_secs(60);
+        within(limit, "close", ends[0].read_to_end(&mut Vec::new())).await.unwrap();
+        assert_eq!(ends[1].try_read(&mut [0]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
     }
 }

@@ -10,7 +10,8 @@ use super::connection::{Connection, HANDSHAKE_TIMEOUT, Incoming, Purpose, TOPICS
 use super::{Endpoint, SILENCE, timed_out, within, zmtp};
 use crate::salt::msgpack::Value;
 
-const PING_INTERVAL: Duration = Duration::from_secs(4);
+/// A fifth of [`SILENCE`]. Pings are much of what a quiet site sends.
+const PING_INTERVAL: Duration = Duration::from_millis(10_400);
 
 /// The time given to a publisher that cannot confirm a subscription. With TLS, 3008 looks for new clients every
 /// 0.1 s.
