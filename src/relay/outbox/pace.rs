@@ -5,22 +5,28 @@
 //! costs the master nothing, so whatever it takes beyond the link's own delay is time spent in the master's queue.
 //!
 //! While that time is long, the relay sends its backlog one small batch at a time, measures again after each, and
-//! pauses in between. The pause is in proportion to the wait, so the queue settles at about a second and never runs
-//! dry. Live returns never wait for it.
+//! pauses in between. The pause is in proportion to the wait, so the queue stays short and seldom runs dry. Live
+//! returns never wait for it.
 //!
-//! A return can cost a master one millisecond or a hundred, by the size of its job. So the first batch on a new
-//! connection holds one item, and batches grow only while the pause is short.
+//! A return can cost a master one millisecond or a hundred, by the size of its job. And a master deals requests to
+//! its workers in turn, busy or not, so one long batch holds up other senders even while a worker is idle. So the
+//! first batch on a new connection holds one item, and under a crowded master batches are sized by their time.
 
 use std::time::{Duration, Instant};
 
 /// A master whose queue takes longer than this is crowded.
-const CROWDED: Duration = Duration::from_millis(400);
+const CROWDED: Duration = Duration::from_millis(200);
 
 /// The pause for each second of waiting beyond that.
-const PAUSE_PER_WAIT: u32 = 12;
+const PAUSE_PER_WAIT: u32 = 16;
 
-/// Batches shrink while the pause is longer than this, and grow while it is shorter.
-const USUAL_PAUSE: Duration = Duration::from_secs(4);
+/// The share of the way by which one measurement moves the pause. It falls more slowly than it rises, since a quick
+/// answer may only mean that the request met an idle worker.
+const RISE: f64 = 0.5;
+const FALL: f64 = 0.3;
+
+/// What a small batch should take, with its wait.
+const SMALL_BATCH: Duration = Duration::from_millis(400);
 const GROWTH: f64 = 2.;
 const MOST_ITEMS: f64 = 32.;
 
@@ -42,7 +48,7 @@ pub struct Pace {
     link_delay: Option<(Duration, Instant)>,
     linked_at: Option<Instant>,
     pause: Duration,
-    /// The size of the last batch that was allowed, before rounding.
+    /// The size of the next small batch, before rounding.
     items: f64,
     step: PaceStep,
     random: fastrand::Rng,
@@ -72,7 +78,7 @@ impl Pace {
 
     pub fn on_link_change(&mut self, now: Instant) {
         (self.linked_at, self.pause, self.step) = (Some(now), Duration::ZERO, PaceStep::Measurement);
-        self.items = 1. / GROWTH;
+        self.items = 1.;
     }
 
     /// Items that came before this are the backlog.
@@ -105,18 +111,24 @@ impl Pace {
         }
     }
 
-    pub fn on_batch_answered(&mut self, took: Duration, now: Instant) {
-        if self.time_in_queue(took, now) > SLOW_BATCH && self.step == PaceStep::Nothing {
-            self.step = PaceStep::Measurement;
+    pub fn on_batch_answered(&mut self, took: Duration, is_backlog: bool, now: Instant) {
+        let took = self.time_in_queue(took, now);
+        if self.step == PaceStep::Nothing {
+            if took > SLOW_BATCH {
+                self.step = PaceStep::Measurement;
+            }
+        } else if is_backlog {
+            // Without a crowd, a slow batch is the link's doing or the items' own.
+            let change = if self.pause.is_zero() { GROWTH } else { SMALL_BATCH.div_duration_f64(took) };
+            self.items = (self.items * change.clamp(1. / GROWTH, GROWTH)).clamp(1., MOST_ITEMS);
         }
     }
 
     pub fn on_probe_answered(&mut self, took: Duration, now: Instant) {
         let waited = self.time_in_queue(took, now);
-        let wanted = waited.saturating_sub(CROWDED) * PAUSE_PER_WAIT;
-        let change = USUAL_PAUSE.div_duration_f64(wanted).min(GROWTH);
-        self.items = (self.items * change).clamp(1., MOST_ITEMS);
-        self.pause = (self.pause + wanted.min(LONGEST_PAUSE)) / 2;
+        let wanted = (waited.saturating_sub(CROWDED) * PAUSE_PER_WAIT).min(LONGEST_PAUSE);
+        let share = if wanted > self.pause { RISE } else { FALL };
+        self.pause = self.pause.mul_f64(1. - share) + wanted.mul_f64(share);
         if self.pause < SHORTEST_PAUSE {
             self.pause = Duration::ZERO;
         }

@@ -128,7 +128,7 @@ impl Sender {
             None if self.may_measure(queue, now) => Vec::new(),
             None => self.next_batch(queue, now)?,
         };
-        if items.iter().any(|queued| Some(queued.received) < self.pace.backlog_before(now)) {
+        if self.has_backlog(&items, now) {
             self.pace.on_backlog_sent();
         }
         let record = match items.first() {
@@ -143,6 +143,10 @@ impl Sender {
         self.next_ticket += 1;
         self.in_flight.push(SentBatch { ticket: self.next_ticket, items, sent: now, is_backlog });
         Some((self.next_ticket, request))
+    }
+
+    fn has_backlog(&self, items: &[QueuedItem], now: Instant) -> bool {
+        items.iter().any(|queued| Some(queued.received) < self.pace.backlog_before(now))
     }
 
     /// A probe that stood behind the relay's own backlog would measure that.
@@ -214,7 +218,7 @@ impl Sender {
                 self.on_probe_answered(*outcome == Outcome::Declined, &queue.name);
             }
             Outcome::Done => {
-                self.pace.on_batch_answered(now - sent, now);
+                self.pace.on_batch_answered(now - sent, self.has_backlog(&items, sent), now);
                 self.batch_size_for(&items[0].item).answered(items.len(), sent, now);
                 queue.deliver(&items, now, actions);
                 return BatchEnd::Delivered(items);

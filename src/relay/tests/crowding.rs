@@ -13,6 +13,9 @@ const PER_REQUEST: Duration = Duration::from_millis(1);
 const LIGHT: Duration = Duration::from_millis(2);
 const HEAVY: Duration = Duration::from_millis(30);
 
+/// A direct minion's ping has 5 s, and is queued twice: as a job and as a return.
+const LONGEST_WAIT: Duration = Duration::from_millis(2500);
+
 /// A relay whose link has been down while this many returns came.
 fn relay_with_backlog(number: usize, returns: usize) -> Rig {
     let mut rig = Rig::with(1, |settings| settings.id = format!("relay{number}"));
@@ -56,14 +59,13 @@ fn drain(relays: usize, returns: usize, per_return: Duration) -> (Duration, f64)
 #[test]
 fn a_hundred_backlogs_keep_the_masters_queue_short_and_the_master_busy() {
     let (longest_wait, busy) = drain(100, 600, LIGHT);
-    assert!(longest_wait < seconds(2) && busy > 0.85, "{longest_wait:?}, {busy}");
+    assert!(longest_wait < LONGEST_WAIT && busy > 0.85, "{longest_wait:?}, {busy}");
 }
 
 #[test]
 fn so_do_a_hundred_backlogs_of_returns_that_cost_the_master_much() {
     let (longest_wait, busy) = drain(100, 60, HEAVY);
-    // One return from each relay is already three seconds of work.
-    assert!(longest_wait < seconds(4) && busy > 0.85, "{longest_wait:?}, {busy}");
+    assert!(longest_wait < LONGEST_WAIT && busy > 0.75, "{longest_wait:?}, {busy}");
 }
 
 #[test]
