@@ -96,21 +96,25 @@ class Fleet:
 
     def quiet_traffic(self, seconds: float) -> float:
         """In kB a minute for each site, both ways."""
-        # The engine's last asks tell each relay that it has all.
-        time.sleep(seconds / 8)
+        # The engine's last asks go out, and the relays close their spare connections.
+        time.sleep(seconds * 0.8)
         before = traffic(self._top.address)
         time.sleep(seconds)
-        return (traffic(self._top.address) - before) / len(self._sites) / seconds * 60 / 1e3
+        after = traffic(self._top.address)
+        spent = sum(count - before.get(ends, 0) for ends, count in after.items())
+        return spent / len(self._sites) / seconds * 60 / 1e3
 
     def job_for_all(self) -> dict[PaperMaster, Job]:
         """Its returns cost the top the most: Salt reads a job's minion lists for each of them."""
         return dict.fromkeys(self._sites, self._publish("minion-*", self._relays))
 
     def job_for_each(self) -> dict[PaperMaster, Job]:
-        return {
-            lower: self._publish(list(map(minion_id, numbers)), [relay])
-            for (lower, numbers), relay in zip(self._sites.items(), self._relays, strict=True)
-        }
+        """By a glob, since Salt takes seconds to match a long list against so many keys."""
+        jobs = {}
+        for (lower, numbers), relay in zip(self._sites.items(), self._relays, strict=True):
+            prefix = os.path.commonprefix([minion_id(numbers[0]), minion_id(numbers[-1])])
+            jobs[lower] = self._publish(f"{prefix}*", [relay])
+        return jobs
 
     def restart(self, jobs: dict[PaperMaster, Job], backlog: int, least_pings: int) -> float:
         """Gives the slowest ping of the direct minion until each site's `backlog` has arrived."""
@@ -151,7 +155,7 @@ class Fleet:
         self._say(f"{first} of {len(tags)} pings came before the direct minion had reconnected")
         return max(arrived[tag] - sent for sent, tag in tags[first:])
 
-    def _publish(self, target: str | list[str], relays: list[Relay]) -> Job:
+    def _publish(self, target: str, relays: list[Relay]) -> Job:
         """A relay that has yet to reconnect misses a job, so this tries until all have one."""
 
         def attempt() -> Job | None:

@@ -71,8 +71,15 @@ def child_titled(parent: int, word: str) -> int | None:
     return None
 
 
-def traffic(address: str) -> int:
-    """The bytes so far of the open connections to an address, with their TCP and IP headers."""
-    listing = subprocess.check_output(["ss", "-Htin", "src", address], text=True)
+def traffic(address: str) -> dict[str, int]:
+    """The bytes so far of each open connection to an address, with their TCP and IP headers."""
+    lines = subprocess.check_output(["ss", "-Htin", "src", address], text=True).splitlines()
+    return {
+        " ".join(ends.split()[3:5]): _bytes_in(details)
+        for ends, details in zip(lines[::2], lines[1::2], strict=True)
+    }
+
+
+def _bytes_in(details: str) -> int:
     costs = {"bytes_sent": 1, "bytes_received": 1, "segs_out": 52, "segs_in": 52}
-    return sum(costs.get(name, 0) * int(n) for name, n in re.findall(r"(\w+):(\d+)", listing))
+    return sum(costs.get(name, 0) * int(n) for name, n in re.findall(r"(\w+):(\d+)", details))
