@@ -58,6 +58,8 @@ def lowest_safe_wait(top: Master, pings: int, say: Callable[[str], None]) -> int
         python = salt_program(top.release, "python")
         command = [python, "-I", script, top.config_dir / "master", pings, "web1", "web2"]
         result = top.lab.processes.run(command, timeout=pings * (wait + 1) + 60)
+        if result.returncode:
+            raise RuntimeError(f"the pings did not run: {result}")
         say(f"with syndic_wait: {wait}, {result.json()} of {pings} pings had both answers")
         if result.json() == pings:
             return wait

@@ -6,15 +6,17 @@ Runs in a Salt virtualenv. The arguments are the master's config file, the count
 import sys
 
 import salt.client
+import salt.config
 
 
 def main(config_file: str, count: str, *minions: str) -> None:
-    whole = 0
-    with salt.client.get_local_client(config_file) as client:
-        for _ in range(int(count)):
+    config, whole = salt.config.client_config(config_file), 0
+    for _ in range(int(count)):
+        # One client for all would fail in Salt's cache of patterns, after some 500 jobs.
+        with salt.client.get_local_client(mopts=config) as client:
             parts = client.cmd_cli("web*", "test.ping", expect_minions=True)
             answers = {name: answer["ret"] for part in parts for name, answer in part.items()}
-            whole += answers == dict.fromkeys(minions, True)
+        whole += answers == dict.fromkeys(minions, True)
     print(whole)
 
 
