@@ -42,6 +42,8 @@ pub enum Purpose {
 /// What can come from a master.
 pub enum Incoming {
     Message(Bytes),
+    /// Its answer goes out with the next read.
+    Ping,
     Pong,
 }
 
@@ -113,7 +115,7 @@ impl Connection {
         Ok(())
     }
 
-    /// Waits for a message or a pong, and answers pings meanwhile. Safe to cancel.
+    /// Waits for whatever comes next. Safe to cancel.
     pub async fn receive(&mut self) -> io::Result<Incoming> {
         loop {
             match self {
@@ -125,7 +127,10 @@ impl Connection {
                     Frame::Part { body, more: false } if !std::mem::take(skipping) => {
                         return Ok(Incoming::Message(body));
                     }
-                    Frame::Ping(context) => zmtp::pong(&context, &mut stream.output),
+                    Frame::Ping(context) => {
+                        zmtp::pong(&context, &mut stream.output);
+                        return Ok(Incoming::Ping);
+                    }
                     Frame::Pong => return Ok(Incoming::Pong),
                     _ => {}
                 },
@@ -140,7 +145,7 @@ impl Connection {
         }
     }
 
-    /// Waits for a message. Safe to cancel.
+    /// Waits for a message, and answers pings meanwhile. Safe to cancel.
     pub async fn message(&mut self) -> io::Result<Bytes> {
         loop {
             if let Incoming::Message(message) = self.receive().await? {

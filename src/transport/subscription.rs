@@ -10,7 +10,7 @@ use super::connection::{Connection, HANDSHAKE_TIMEOUT, Incoming, Purpose, TOPICS
 use super::{Endpoint, SILENCE, timed_out, within, zmtp};
 use crate::salt::msgpack::Value;
 
-/// A fifth of [`SILENCE`]. Pings are much of what a quiet site sends.
+/// A fifth of [`SILENCE`], and just over the 10 s at which some releases ping, so that those need no ping from us.
 const PING_INTERVAL: Duration = Duration::from_millis(10_400);
 
 /// The time given to a publisher that cannot confirm a subscription. With TLS, 3008 looks for new clients every
@@ -43,7 +43,7 @@ impl Subscription {
         let early = match connection {
             // The publisher reads in order, so its pong follows the subscription.
             Connection::ZeroMq { answers_pings: true, .. } => {
-                Some(within(HANDSHAKE_TIMEOUT, "answer to the subscription", connection.receive()).await?)
+                Some(within(HANDSHAKE_TIMEOUT, "answer to the subscription", answer(&mut connection)).await?)
             }
             // The publisher lists a client as it answers the upgrade.
             Connection::Ws(_) => None,
@@ -63,6 +63,7 @@ impl Subscription {
             };
             match incoming.ok().transpose()? {
                 Some(Incoming::Message(message)) => return Ok(unwrapped(message)),
+                Some(Incoming::Ping) => quiet = Duration::ZERO,
                 Some(Incoming::Pong) => (self.has_ponged, quiet) = (true, Duration::ZERO),
                 None if self.has_ponged => {
                     quiet += PING_INTERVAL;
@@ -73,6 +74,16 @@ impl Subscription {
                 }
                 None => {}
             }
+        }
+    }
+}
+
+/// A ping does not show that the publisher has read anything.
+async fn answer(connection: &mut Connection) -> io::Result<Incoming> {
+    loop {
+        match connection.receive().await? {
+            Incoming::Ping => {}
+            incoming => return Ok(incoming),
         }
     }
 }

@@ -46,12 +46,18 @@ async fn a_master_that_freezes_for_40_seconds_at_a_time_keeps_its_subscriber() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_ping_is_answered() {
+async fn a_master_that_pings_is_answered_and_not_pinged() {
     let (mut subscription, mut publisher) = joined();
-    zmtp::ping(&mut publisher.output);
+    let master = async {
+        for _ in 0..10 {
+            sleep(Duration::from_secs(10)).await;
+            zmtp::ping(&mut publisher.output);
+            assert_eq!(publisher.read(zmtp::decode).await.unwrap(), Frame::Pong);
+        }
+    };
     tokio::select! {
-        frame = publisher.read(zmtp::decode) => assert_eq!(frame.unwrap(), Frame::Pong),
-        _ = subscription.next() => panic!("a ping is no publication"),
+        () = master => {}
+        ended = subscription.next() => panic!("a ping is no publication: {ended:?}"),
     }
 }
 
