@@ -112,7 +112,8 @@ class Fleet:
         """By a glob, since Salt takes seconds to match a long list against so many keys."""
         jobs = {}
         for (lower, numbers), relay in zip(self._sites.items(), self._relays, strict=True):
-            prefix = os.path.commonprefix([minion_id(numbers[0]), minion_id(numbers[-1])])
+            ends = [minion_id(numbers[0]), minion_id(numbers[-1])]
+            prefix = os.path.commonprefix(ends)  # noqa: RUF071 (these are ids, not paths)
             jobs[lower] = self._publish(f"{prefix}*", [relay])
         return jobs
 
