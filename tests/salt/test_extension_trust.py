@@ -45,7 +45,7 @@ class Top:
 
     def site(self, name, minions, settings=None, master=None):
         """A relay beside a master that has these minions, each with its grains."""
-        lower = PaperMaster(self.master.lab, f"{name}-master", master)
+        lower = PaperMaster(self.master.lab, f"{name}-m", master)
         for minion, grains in minions.items():
             lower.add(minion, grains)
         return Relay(lower, self.master, name, settings)
