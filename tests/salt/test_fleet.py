@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness import UPPER, V3006, V3008, Master, Relay, key_pair, relay_binary, wait_until
 from harness.browser import Browser
+from harness.extension import wait_sites
 from harness.network import is_listening
 from harness.paper import PaperMaster
 from harness.prometheus import MONITORING, prometheus
@@ -44,6 +45,8 @@ def served(master):
 @on_known_sites(V3006, V3008)
 def test_the_table_and_the_metrics_follow_a_real_site_down(caller_site):
     site, upper = caller_site, caller_site.upper
+    # A site that has only just enrolled has no heartbeat on record.
+    wait_sites(upper, lambda sites: sites["relay"]["state"] == "up")
     table = fleet(upper)
     assert (table.returncode, table.stderr) == (0, "")
     assert re.search(r"^relay +up +\d+ s ago +[\d.]+ +1 +\d+ +\d+$", table.stdout, re.MULTILINE)
