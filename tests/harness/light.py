@@ -18,7 +18,8 @@ class LightMinions(Daemon):
     """`count` minions named `<name>-000` and so on, on a ZeroMQ master.
 
     They match glob and list targets. `light.work SHORTEST LONGEST [FAILING ID...]` takes a random
-    time between the two, `saltutil.find_job` finds such work, and any other function returns True.
+    time between the two, and `light.last SECONDS` takes time only on the last of them to get it.
+    `saltutil.find_job` finds such work, and any other function returns True.
     """
 
     def __init__(self, master: Master, count: int, name: str = "light") -> None:

@@ -121,6 +121,10 @@ class Fleet:
             shortest, longest, *failing = job["arg"]
             work = (self._finish, minion, job, f"{minion} worked", 3 * (minion in failing))
             threading.Timer(random.uniform(shortest, longest), self._senders.submit, work).start()
+        elif job["fun"] == "light.last":
+            is_last = all((other, job["jid"]) in self._jobs for other in self._sessions)
+            work = (self._finish, minion, job, f"{minion} worked", 0)
+            threading.Timer(job["arg"][0] * is_last, self._senders.submit, work).start()
         elif job["fun"] == "saltutil.find_job":
             jid = str(job["arg"][0])
             running = {"jid": jid, "pid": os.getpid()} if self._jobs.get((minion, jid)) else {}

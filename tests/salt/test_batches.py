@@ -2,7 +2,10 @@
 
 import contextlib
 import functools
+import signal
+import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,6 +13,8 @@ import pytest
 from harness import V3006, V3008, V3008_4, Minion
 from harness.callers import objects_in, side_by_side
 from harness.light import LightMinions
+from harness.process import Result
+from harness.releases import salt_program
 from harness.sharing import on_caller_sites, on_pairs
 
 
@@ -147,6 +152,27 @@ def test_long_batches_run_in_turn_with_the_default_timeouts(caller_site):
     everyone = dict.fromkeys(["behind", "direct", "relay", *web, *fleet.ids], True)
     assert (runs["by grain"].returncode, runs["by grain"].json()) == (0, {"behind": True})
     assert (runs["all"].returncode, runs["all"].json()) == (0, everyone)
+
+
+@pytest.mark.early
+@on_caller_sites((V3008, "absent"))
+def test_a_command_that_stalls_at_its_timeout_still_waits_for_a_long_batch(caller_site):
+    """On waking, one of its batches reads all that the relay has said to them meanwhile."""
+    site, fleet = caller_site, LightMinions(caller_site.lower, 8, "stalled")
+    since, processes = site.lower.bus.mark(), site.lab.processes
+    salt = [salt_program(V3008, "salt"), "-c", site.upper.config_dir, "--out=json"]
+    command = processes.spawn(
+        [*salt, "-b", 1, fleet.glob, "light.last", 35], site.upper.env, stdout=subprocess.PIPE
+    )
+    for minion in fleet.ids:
+        batch_of = {"fun": "light.last", "minions": [minion]}.items()
+        site.lower.bus.wait("salt/job/*/new", lambda data, its=batch_of: its <= data.items(), since)
+    time.sleep(1.5)
+    command.send_signal(signal.SIGSTOP)
+    time.sleep(4.5)
+    command.send_signal(signal.SIGCONT)
+    stdout, _ = command.communicate(timeout=90)
+    assert results_of(Result(command.returncode, stdout.decode(), "")) == fleet.ids
 
 
 def assert_no_short_batch_run_stops_early(site, runs):

@@ -258,6 +258,46 @@ fn leases_end_when_the_minions_die() {
     assert_eq!(scene.after(100_000), NOTHING);
 }
 
+fn batch(minion: &str) -> Json {
+    json!({"tgt": [minion], "tgt_type": "list", "resource_owners": {}})
+}
+
+fn two_batches() -> Scene {
+    let mut scene = Scene::new(|_| {}).start(batch("web1"));
+    scene.rig.publish(0, JID, batch("web2"));
+    scene.rig.published();
+    scene
+}
+
+#[test]
+fn batches_that_share_a_jid_get_leases_though_one_of_them_asks() {
+    let mut scene = two_batches();
+    scene.after(5000);
+    scene.ask(QUESTION, &["relay"]);
+    scene.after(8000);
+    for _ in 0..5 {
+        let leases = scene.after(1400).iter().filter(|signal| *signal == "expect lease").count();
+        assert!(leases > 1, "each batch must have a turn at it");
+    }
+    scene.finish(&["web1", "web2"]);
+    assert!(!scene.after(1000).contains(&"leave lease".into()));
+    assert_eq!(scene.after(100_000), NOTHING);
+}
+
+#[test]
+fn batches_that_were_kept_waiting_may_still_take_the_join_of_the_next() {
+    let mut scene = two_batches();
+    scene.after(40_000);
+    scene.finish(&["web1", "web2"]);
+    scene.after(1000);
+    scene.running = vec!["web3"];
+    scene.rig.publish(0, JID, batch("web3"));
+    scene.rig.published();
+    scene.rig.announce(JID, &["web3"]);
+    assert!(scene.after(5000).iter().filter(|signal| *signal == JOINS).count() > 1);
+    assert!(scene.after(10_000).contains(&"expect lease".into()));
+}
+
 #[test]
 fn a_restarted_relay_takes_up_the_jobs_that_still_run() {
     for is_asked in [true, false] {

@@ -28,6 +28,8 @@ pub struct Joining {
     checks: VecDeque<TimeoutCheck>,
     /// When each recent publication's batch stops listening.
     listeners: VecDeque<Instant>,
+    /// Until then none stops, since what keeps one batch waiting keeps them all.
+    kept_until: Option<Instant>,
     repeat_until: Option<Instant>,
 }
 
@@ -39,6 +41,14 @@ struct TimeoutCheck {
     join_at: Instant,
     timeout_at: Instant,
     round: Duration,
+}
+
+/// A publication whose minions will be overdue.
+pub struct QuestionDue {
+    /// When its caller should ask about them.
+    pub at: Instant,
+    /// How long all that listen under its jid take to have a turn each. Zero if there is one.
+    pub round: Duration,
 }
 
 impl Joining {
@@ -65,7 +75,8 @@ impl Joining {
             (first.minions, first.poll_at) = (Some(job.expected.names().map(String::from).collect()), None);
             first.round = TURN * 8;
         }
-        self.listeners.retain(|until| at < *until);
+        self.listeners.retain(|until| Some(at) < self.kept_until.max(Some(*until)));
+        self.listeners.drain(..self.listeners.len().saturating_sub(MOST_PUBLICATIONS));
         let others = (self.listeners.len() + askers) as u32;
         let round = if others == 0 { Duration::ZERO } else { (TURN * (others + 1)).min(timeout / 2) };
         // Early enough for an event to reach the caller, and late enough to leave quick jobs alone.
@@ -79,6 +90,11 @@ impl Joining {
             let place = self.checks.partition_point(|check| check.join_at <= join_at);
             self.checks.insert(place, TimeoutCheck { minions: batch, poll_at, join_at, timeout_at, round });
         }
+    }
+
+    /// The batches are being kept waiting, and may go on listening after their own minions have returned.
+    pub fn keep_listeners(&mut self, timeout: Duration, now: Instant) {
+        self.kept_until = Some(now + timeout + LINGERS);
     }
 
     /// Joins the latest publication's batch without waiting for its timeout.
@@ -96,8 +112,8 @@ impl Joining {
         }
     }
 
-    /// Joins if minions are about to be overdue. Gives the time at which the caller will then ask about them.
-    pub fn step(&mut self, overdue: &mut Overdue, caller: &Caller, cx: &mut WaitContext) -> Option<Instant> {
+    /// Joins if minions are about to be overdue.
+    pub fn step(&mut self, overdue: &mut Overdue, caller: &Caller, cx: &mut WaitContext) -> Vec<QuestionDue> {
         if self.is_repeating() {
             cx.signals.expect(cx.signals.relay_id);
             self.repeat_until.take_if(|until| *until <= cx.now);
@@ -112,15 +128,15 @@ impl Joining {
         {
             overdue.activity(cx.now, caller, cx);
         }
-        let mut question_due = None;
+        let mut due = Vec::new();
         while let Some(check) = self.checks.pop_front_if(|check| check.join_at <= cx.now) {
             if cx.needs_help && overdue.add_silent(cx.job, check.minions.as_ref()) {
-                question_due = Some(check.timeout_at);
+                due.push(QuestionDue { at: check.timeout_at, round: check.round });
                 if may_join && !overdue.are_all_idle() {
                     self.join(check.round, cx);
                 }
             }
         }
-        question_due
+        due
     }
 }

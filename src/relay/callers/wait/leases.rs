@@ -5,6 +5,10 @@
 //! But it still gives each id that is new to it a whole timeout. So the relay sends it a new id, a *lease*, twice in
 //! each timeout. A lease is a path of dots and slashes. Salt shows no id for which it finds a path in its folder of
 //! syndics, and these lead to that folder itself.
+//!
+//! The batches of a 3008 CLI take turns to listen. If the command stalls, one batch reads a whole round of joins and
+//! the others never ask. No question shows which batch it is from, so such batches get leases whatever they ask. Each
+//! is repeated for a round of turns, and they come twice as often, since a stall can cost a batch a lease too.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -20,6 +24,9 @@ const POLL_AHEAD: Duration = Duration::from_secs(3);
 const LEAST_POLL_PAUSE: Duration = Duration::from_secs(15);
 const LEAST_LEASE_PAUSE: Duration = Duration::from_secs(1);
 
+/// Shorter than a batch's turn.
+const REPEAT_PAUSE: Duration = Duration::from_millis(40);
+
 /// A caller that asks again does so within a few leases, so no more are kept for taking out.
 const REMEMBERED: usize = 64;
 
@@ -31,6 +38,15 @@ pub struct Leases {
     polled: Option<Instant>,
     was_running: bool,
     given: Vec<String>,
+    /// How long the batches that share the job's jid take to listen once each. Zero if there is one listener.
+    round: Duration,
+    repeat: Option<RepeatedLease>,
+}
+
+struct RepeatedLease {
+    lease: String,
+    next: Instant,
+    until: Instant,
 }
 
 impl Leases {
@@ -38,12 +54,25 @@ impl Leases {
         self.next.is_none()
     }
 
+    pub fn is_repeating(&self) -> bool {
+        self.repeat.is_some()
+    }
+
+    /// Whether they go to several batches, of which a question speaks for one only.
+    pub fn are_shared(&self) -> bool {
+        !self.round.is_zero()
+    }
+
     pub fn begin_at(&mut self, time: Instant) {
         self.next = Some(self.next.map_or(time, |next| next.min(time)));
     }
 
+    pub fn share_over(&mut self, round: Duration) {
+        self.round = self.round.max(round);
+    }
+
     pub fn stop(&mut self) {
-        (self.next, self.polled, self.was_running) = (None, None, false);
+        *self = Self { given: std::mem::take(&mut self.given), ..Self::default() };
     }
 
     pub fn take_out(&mut self, question: &Jid, cx: &mut WaitContext) {
@@ -51,6 +80,11 @@ impl Leases {
     }
 
     pub fn step(&mut self, overdue: &mut Overdue, caller: &Caller, cx: &mut WaitContext) {
+        self.repeat.take_if(|repeat| repeat.until <= cx.now);
+        if let Some(repeat) = self.repeat.as_mut().filter(|repeat| repeat.next <= cx.now) {
+            cx.signals.expect(&repeat.lease);
+            repeat.next = cx.now + REPEAT_PAUSE;
+        }
         let Some(next) = self.next.filter(|next| cx.now + POLL_AHEAD >= *next) else { return };
         if !cx.signals.outbox.links()[cx.signals.upper].is_connected() {
             return;
@@ -63,12 +97,21 @@ impl Leases {
             Activity::Unknown => {}
         }
         if self.was_running && cx.now >= next {
-            let lease = lease_for(cx.signals.now.wall);
-            cx.signals.expect(&lease);
-            self.next = Some(cx.now + LEAST_LEASE_PAUSE.max(caller.timeout / 2));
-            if self.given.len() < REMEMBERED {
-                self.given.push(lease);
-            }
+            self.give(caller.timeout, cx);
+        }
+    }
+
+    fn give(&mut self, timeout: Duration, cx: &mut WaitContext) {
+        let lease = lease_for(cx.signals.now.wall);
+        cx.signals.expect(&lease);
+        let in_each_timeout = if self.are_shared() { 4 } else { 2 };
+        self.next = Some(cx.now + LEAST_LEASE_PAUSE.max(timeout / in_each_timeout));
+        if self.are_shared() {
+            // The command ends with its last return, whatever its batches expect, so none needs taking out.
+            let (next, until) = (cx.now + REPEAT_PAUSE, cx.now + self.round);
+            self.repeat = Some(RepeatedLease { lease, next, until });
+        } else if self.given.len() < REMEMBERED {
+            self.given.push(lease);
         }
     }
 }

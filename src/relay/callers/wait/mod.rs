@@ -103,7 +103,7 @@ impl Wait {
     }
 
     pub fn is_in_a_hurry(&self) -> bool {
-        self.joining.is_repeating()
+        self.joining.is_repeating() || self.leases.is_repeating()
     }
 
     /// Whether it can be forgotten. A minion that is still silent then, though idle, has another master.
@@ -184,7 +184,9 @@ impl Wait {
         question.awaits_host_minion = matches!(self.host_minion, HostMinion::Idle | HostMinion::Running)
             && self.look_at_host_minion(cx);
         self.forget_at = cx.now + question.timeout + PATIENCE;
-        self.leases.stop();
+        if !self.leases.are_shared() {
+            self.leases.stop();
+        }
         self.questions.push(question);
         self.answer_questions(cx);
     }
@@ -205,14 +207,19 @@ impl Wait {
     }
 
     pub fn step(&mut self, cx: &mut WaitContext) {
-        if let Some(question_due) = self.joining.step(&mut self.overdue, &self.caller, cx) {
-            self.leases.begin_at(question_due + FIRST_LEASE_AFTER);
+        for question in self.joining.step(&mut self.overdue, &self.caller, cx) {
+            self.leases.begin_at(question.at + FIRST_LEASE_AFTER);
+            self.leases.share_over(question.round);
+        }
+        if self.leases.are_shared() {
+            self.joining.keep_listeners(self.caller.timeout, cx.now);
         }
         self.answer_questions(cx);
-        // `salt.state` would show a lease as a minion that failed.
         let may_go_unasked =
             self.has_gap || !self.joining.has_joined || (cx.shares_id && self.caller.may_target_relay());
-        if !may_go_unasked || self.caller.kind == CallerKind::StateStep {
+        // `salt.state` would show a lease as a minion that failed, unless it runs in batches.
+        let takes_leases = may_go_unasked && self.caller.kind != CallerKind::StateStep;
+        if !takes_leases && !self.leases.are_shared() {
             self.leases.stop();
         } else if cx.needs_help {
             self.leases.step(&mut self.overdue, &self.caller, cx);
