@@ -25,6 +25,8 @@ pub struct QueuedItem {
     /// How often the master has failed on it, or timed out, with no other item in the request.
     pub failures: u8,
     pub was_postponed: bool,
+    /// Whether it has been in a request that timed out.
+    pub was_late: bool,
 }
 
 /// Where an entry stands, and the gate that it waits for.

@@ -168,7 +168,16 @@ impl Queue {
         self.bytes += self.cost(&item);
         *self.count_of(&item) += 1;
         let (id, is_alone) = (self.next_seq, item.flags().contains(ItemFlags::ALONE));
-        self.line_up(QueuedItem { item, id, received, place, is_alone, failures: 0, was_postponed: false });
+        self.line_up(QueuedItem {
+            item,
+            id,
+            received,
+            place,
+            is_alone,
+            failures: 0,
+            was_postponed: false,
+            was_late: false,
+        });
         id
     }
 

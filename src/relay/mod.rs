@@ -134,6 +134,9 @@ impl Relay {
         for jid in self.outbox.fail_over(&mut self.jobs, now) {
             self.up.resolver.ask_for_record(jid, true, &mut self.outbox, now);
         }
+        for jid in self.outbox.take_wanted_records() {
+            self.up.resolver.ask_for_record(jid, false, &mut self.outbox, now);
+        }
         if self.heartbeat.is_due(&self.outbox, now.mono) {
             self.heartbeat.send(&self.summary(recovery, now), &self.site, &mut self.outbox, now);
         }

@@ -181,6 +181,11 @@ impl Outbox {
         self.router.fail_over(&mut self.links, jobs, now, &mut self.actions)
     }
 
+    /// The jobs to look up again, since their returns cannot be stored above without a record.
+    pub fn take_wanted_records(&mut self) -> BTreeSet<Jid> {
+        self.links.values_mut().flat_map(|link| std::mem::take(&mut link.wanted_records)).collect()
+    }
+
     /// Asks for each request that may go now.
     pub fn start_requests(&mut self, jobs: &JobTable, now: Now) {
         if !self.has_stopped_sending {

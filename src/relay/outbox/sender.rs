@@ -211,6 +211,12 @@ impl Sender {
                     }
                     only.failures = 1;
                 }
+                if matches!(outcome, Outcome::Unfinished(_)) {
+                    // Quick items that overtake these let batches grow again, so a smaller size alone is no cure.
+                    for queued in &mut items {
+                        queued.is_alone |= std::mem::replace(&mut queued.was_late, true);
+                    }
+                }
                 self.resend(items, why, !matches!(outcome, Outcome::NotProcessed(_)), queue);
             }
             _ if items.is_empty() => {

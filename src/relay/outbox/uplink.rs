@@ -1,5 +1,6 @@
 //! The way to one upper master.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::counted_queue::CountedQueue;
@@ -26,6 +27,8 @@ pub struct Uplink {
     pub queue: CountedQueue,
     sender: Sender,
     heartbeats: LatestHeartbeats,
+    /// Jobs whose returns the master fails on, and whose record the lower job cache has yet to give.
+    pub wanted_records: BTreeSet<Jid>,
     state: LinkState,
     detail: String,
     since: Instant,
@@ -40,6 +43,7 @@ impl Uplink {
             queue: CountedQueue::new(settings, upper, limits, return_lanes),
             sender: Sender::new(settings, limits.request_bytes, return_lanes),
             heartbeats: LatestHeartbeats::default(),
+            wanted_records: BTreeSet::new(),
             state: LinkState::Connecting,
             detail: String::new(),
             since: now,
@@ -150,7 +154,13 @@ impl Uplink {
                     self.queue.push(heartbeat, Track::EXPRESS, now.mono, actions);
                 }
             }
-            let record_for = |ret: &Item| record_for(upper, ret, jobs.get(ret.jid())?, now);
+            let record_for = |ret: &Item| {
+                let job = jobs.get(ret.jid())?;
+                if matches!(job.search, RecordSearch::Open { .. }) {
+                    self.wanted_records.insert(job.jid.clone());
+                }
+                record_for(upper, ret, job, now)
+            };
             let Some((ticket, request)) = self.sender.next_request(&mut self.queue, record_for, now.mono)
             else {
                 return;

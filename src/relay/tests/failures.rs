@@ -66,6 +66,21 @@ fn returns_are_stored_once_a_full_job_cache_has_room_however_long_it_took() {
 }
 
 #[test]
+fn a_record_that_could_not_be_read_is_looked_up_again_for_the_returns_that_fail_without_it() {
+    let mut rig = Rig::new();
+    rig.loads.insert(JID.into(), json!({"cmd": "publish", "tgt": "web*", "fun": "f"}));
+    (rig.is_cache_failing, rig.uppers[0].is_full) = (true, true);
+    rig.answer(JID, "early", json!({}));
+    rig.run();
+    rig.uppers[0].is_full = false;
+    answer_many(&mut rig, JID, 3);
+    rig.wait(seconds(5));
+    rig.is_cache_failing = false;
+    rig.wait(seconds(400));
+    assert_eq!((rig.uppers[0].stored.len(), &to_json(&rig.uppers[0].loads[JID])["tgt"]), (3, &json!("web*")));
+}
+
+#[test]
 fn a_late_record_does_not_travel_beside_a_return_of_its_job() {
     let mut rig = Rig::new();
     rig.uppers[0].is_full = true;
@@ -139,6 +154,28 @@ fn a_master_that_turns_slow_repeats_one_batch() {
     let mut rig = rig_with_job(|_| {});
     (0..3).for_each(|_| assert_eq!(repeats_at(&mut rig, Duration::ZERO, seconds(180)), 0));
     assert!((91..=600).contains(&repeats_at(&mut rig, seconds(2), seconds(180))));
+}
+
+#[test]
+fn a_batch_that_is_too_slow_gets_through_although_quick_returns_keep_overtaking_it() {
+    let mut rig = rig_with_job(|settings| settings.relay.requests_in_flight = 1);
+    (0..4).for_each(|n| rig.answer(JID, "slow", json!({"return": n})));
+    for round in 0..20 {
+        while let Some((ticket, request)) = rig.next_request(0) {
+            let before = rig.uppers[0].find("*/ret/slow").len();
+            let outcome = rig.uppers[0].handle(&request);
+            if rig.uppers[0].find("*/ret/slow").len() - before > 2 {
+                rig.end_request(0, ticket, Outcome::Unfinished("late".into()));
+                break;
+            }
+            rig.end_request(0, ticket, outcome);
+        }
+        rig.now = rig.now + seconds(5);
+        let quick = round.to_string();
+        rig.publish(0, &quick, json!({}));
+        rig.answer(&quick, "quick", json!({}));
+    }
+    assert!(rig.uppers[0].find("*/ret/slow").len() <= 3 * 4);
 }
 
 #[test]

@@ -52,7 +52,7 @@ impl Resolver {
         self.room.is_open(|| Lookup::Record(jid.clone()))
     }
 
-    /// Looks up a job for another part: failover, for which it `decides_route`, or the way down.
+    /// Looks up a job for another part: failover, for which it `decides_route`, a retry, or the way down.
     pub fn ask_for_record(&mut self, jid: Jid, decides_route: bool, outbox: &mut Outbox, now: Now) {
         self.room.ask(
             Lookup::Record(jid),
