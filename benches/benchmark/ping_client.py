@@ -12,7 +12,7 @@ import salt.config
 def main(config_file: str, count: str, *minions: str) -> None:
     config, whole = salt.config.client_config(config_file), 0
     for _ in range(int(count)):
-        # One client for all would fail in Salt's cache of patterns, after some 500 jobs.
+        # One client for all would fail in Salt's cache of patterns before the count is reached.
         with salt.client.get_local_client(mopts=config) as client:
             parts = client.cmd_cli("web*", "test.ping", expect_minions=True)
             answers = {name: answer["ret"] for part in parts for name, answer in part.items()}

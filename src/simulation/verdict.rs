@@ -118,6 +118,13 @@ impl World {
             return Ok(());
         }
         let is_undisturbed = !evidence.has_missed && !evidence.has_failed_over && !scenario.has_small_table;
+        // A spool that has lost the note of a drop gives the event back, among the repeats of those that followed it.
+        let may_undo_drops = scenario.has_spool
+            && evidence.has_dropped_events
+            && scenario
+                .faults
+                .iter()
+                .any(|fault| matches!(fault, Fault::Crash | Fault::PowerLoss | Fault::HistoryLost));
         let has_cache_faults = scenario.has_cache_faults();
         let (mut seen, mut latest, mut listed) = (HashSet::new(), HashMap::new(), HashSet::new());
         for event in &self.uppers[upper].master.bus {
@@ -126,7 +133,7 @@ impl World {
                 continue;
             };
             let source = evidence.fired[n].source;
-            if seen.insert(n) && (source.is_none() || is_undisturbed) {
+            if seen.insert(n) && (is_undisturbed || (source.is_none() && !may_undo_drops)) {
                 ensure!(latest.insert(source, n) < Some(n), "{n} was overtaken");
             }
             if let Some(job) = source.map(|(job, _)| &evidence.jobs[job])

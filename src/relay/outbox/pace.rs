@@ -4,20 +4,24 @@
 //! behind theirs, a direct minion's too. Relays cannot see each other, but each can see that wait: an empty request
 //! costs the master nothing, so whatever it takes beyond the link's own delay is time spent in the master's queue.
 //!
-//! While that time is long, the relay sends its backlog one small batch at a time, measures again after each, and
-//! pauses in between. The pause is in proportion to the wait, so the queue stays short and seldom runs dry. Live
-//! returns never wait for it.
+//! While that time is long, the relay sends its backlog one small batch at a time, with pauses in proportion to the
+//! wait. It measures at the end of each pause, and pauses again if the queue has grown meanwhile. An older measurement
+//! would let all relays act on the same good news. The longer a batch has been put off, the longer the queue that it
+//! will join, so each relay makes progress. Live returns never wait for any of this.
 //!
 //! A return can cost a master one millisecond or a hundred, by the size of its job. And a master deals requests to
 //! its workers in turn, busy or not, so one long batch holds up other senders even while a worker is idle. So the
-//! first batch on a new connection holds one item, and under a crowded master batches are sized by their time.
+//! first batch on a new connection holds one item, and batches are sized by their time until the master is calm.
 
 use std::time::{Duration, Instant};
 
 /// A master whose queue takes longer than this is crowded.
-const CROWDED: Duration = Duration::from_millis(200);
+const CROWDED: Duration = Duration::from_millis(100);
 
-/// The pause for each second of waiting beyond that.
+/// A master is calm once it has not been crowded for this long. After a restart its crowd takes a moment to come.
+const CALM: Duration = Duration::from_secs(5);
+
+/// The pause for each second of waiting beyond [`CROWDED`].
 const PAUSE_PER_WAIT: u32 = 16;
 
 /// The share of the way by which one measurement moves the pause. It falls more slowly than it rises, since a quick
@@ -26,7 +30,7 @@ const RISE: f64 = 0.5;
 const FALL: f64 = 0.3;
 
 /// What a small batch should take, with its wait.
-const SMALL_BATCH: Duration = Duration::from_millis(400);
+const SMALL_BATCH: Duration = Duration::from_millis(200);
 const GROWTH: f64 = 2.;
 const MOST_ITEMS: f64 = 32.;
 
@@ -47,6 +51,10 @@ pub struct Pace {
     /// The quickest answer, and when that was last worked out.
     link_delay: Option<(Duration, Instant)>,
     linked_at: Option<Instant>,
+    /// When the master was last crowded, or the connection new.
+    crowded_at: Option<Instant>,
+    /// When the latest batch of the backlog was answered, or the connection new.
+    served_at: Option<Instant>,
     pause: Duration,
     /// The size of the next small batch, before rounding.
     items: f64,
@@ -58,9 +66,10 @@ pub struct Pace {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum PaceStep {
     Nothing,
-    Measurement,
-    /// One batch may go from this time on.
-    Turn(Instant),
+    /// The master's queue may be measured from this time on.
+    Measurement(Instant),
+    /// One batch may go.
+    Turn,
 }
 
 impl Pace {
@@ -69,6 +78,8 @@ impl Pace {
         Self {
             link_delay: None,
             linked_at: None,
+            crowded_at: None,
+            served_at: None,
             pause: Duration::ZERO,
             items: MOST_ITEMS,
             step: PaceStep::Nothing,
@@ -77,37 +88,33 @@ impl Pace {
     }
 
     pub fn on_link_change(&mut self, now: Instant) {
-        (self.linked_at, self.pause, self.step) = (Some(now), Duration::ZERO, PaceStep::Measurement);
-        self.items = 1.;
+        (self.linked_at, self.crowded_at, self.served_at) = (Some(now), Some(now), Some(now));
+        (self.pause, self.items, self.step) = (Duration::ZERO, 1., PaceStep::Measurement(now));
     }
 
-    /// Items that came before this are the backlog.
-    pub fn backlog_before(&self, now: Instant) -> Option<Instant> {
-        now.checked_sub(LIVE).max(self.linked_at)
+    /// Whether an item that came at `received` is part of the backlog.
+    pub fn is_backlog(&self, received: Instant, now: Instant) -> bool {
+        Some(received) < self.backlog_before(now)
     }
 
-    pub fn wants_measurement(&self) -> bool {
-        self.step == PaceStep::Measurement
+    /// While the backlog is held, only items from this time on may go.
+    pub fn holds_before(&self, now: Instant) -> Option<Instant> {
+        self.backlog_before(now).filter(|_| matches!(self.step, PaceStep::Measurement(_)))
     }
 
-    pub fn holds_backlog(&self, now: Instant) -> bool {
-        match self.step {
-            PaceStep::Nothing => false,
-            PaceStep::Measurement => true,
-            PaceStep::Turn(from) => now < from,
-        }
+    pub fn wants_measurement(&self, now: Instant) -> bool {
+        matches!(self.step, PaceStep::Measurement(from) if from <= now)
     }
 
     /// The most returns and the most events in the next batch of the backlog, if that is to be a small one. An
     /// event always costs a master little.
-    pub fn small_batch(&self, now: Instant) -> Option<(usize, usize)> {
-        let is_turn = self.step != PaceStep::Nothing && !self.holds_backlog(now);
-        is_turn.then_some((self.items.round() as usize, MOST_ITEMS as usize))
+    pub fn small_batch(&self) -> Option<(usize, usize)> {
+        (self.step == PaceStep::Turn).then_some((self.items.round() as usize, MOST_ITEMS as usize))
     }
 
-    pub fn on_backlog_sent(&mut self) {
+    pub fn on_backlog_sent(&mut self, now: Instant) {
         if self.step != PaceStep::Nothing {
-            self.step = PaceStep::Measurement;
+            self.step = PaceStep::Measurement(now);
         }
     }
 
@@ -115,12 +122,13 @@ impl Pace {
         let took = self.time_in_queue(took, now);
         if self.step == PaceStep::Nothing {
             if took > SLOW_BATCH {
-                self.step = PaceStep::Measurement;
+                (self.step, self.served_at) = (PaceStep::Measurement(now), Some(now));
             }
         } else if is_backlog {
-            // Without a crowd, a slow batch is the link's doing or the items' own.
-            let change = if self.pause.is_zero() { GROWTH } else { SMALL_BATCH.div_duration_f64(took) };
+            // Under a calm master, a slow batch is the link's doing or the items' own.
+            let change = if self.is_calm(now) { GROWTH } else { SMALL_BATCH.div_duration_f64(took) };
             self.items = (self.items * change.clamp(1. / GROWTH, GROWTH)).clamp(1., MOST_ITEMS);
+            (self.step, self.served_at) = (self.after_a_pause(now), Some(now));
         }
     }
 
@@ -131,11 +139,28 @@ impl Pace {
         self.pause = self.pause.mul_f64(1. - share) + wanted.mul_f64(share);
         if self.pause < SHORTEST_PAUSE {
             self.pause = Duration::ZERO;
+        } else {
+            self.crowded_at = Some(now);
         }
-        self.step = match self.pause.is_zero() && self.items == MOST_ITEMS {
-            true => PaceStep::Nothing,
-            false => PaceStep::Turn(now + self.pause.mul_f64(2. * self.random.f64())),
+        self.step = if self.is_calm(now) && self.items == MOST_ITEMS {
+            PaceStep::Nothing
+        } else if self.served_at.is_none_or(|served| served + wanted <= now) {
+            PaceStep::Turn
+        } else {
+            self.after_a_pause(now)
         };
+    }
+
+    fn backlog_before(&self, now: Instant) -> Option<Instant> {
+        now.checked_sub(LIVE).max(self.linked_at)
+    }
+
+    fn is_calm(&self, now: Instant) -> bool {
+        self.crowded_at.is_none_or(|crowded| crowded + CALM <= now)
+    }
+
+    fn after_a_pause(&mut self, now: Instant) -> PaceStep {
+        PaceStep::Measurement(now + self.pause.mul_f64(2. * self.random.f64()))
     }
 
     fn time_in_queue(&mut self, took: Duration, now: Instant) -> Duration {

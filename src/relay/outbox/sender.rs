@@ -48,7 +48,10 @@ struct SentBatch {
     /// Empty for a probe.
     items: Vec<QueuedItem>,
     sent: Instant,
-    is_backlog: bool,
+    /// Whether its items are of those that may not take the last slot.
+    is_old: bool,
+    /// Whether the pace counts one of them as backlog.
+    is_paced: bool,
 }
 
 /// On a new connection and after a failure, only probes go out until one is answered. So no return goes to a
@@ -128,8 +131,9 @@ impl Sender {
             None if self.may_measure(queue, now) => Vec::new(),
             None => self.next_batch(queue, now)?,
         };
-        if self.has_backlog(&items, now) {
-            self.pace.on_backlog_sent();
+        let is_paced = items.iter().any(|queued| self.pace.is_backlog(queued.received, now));
+        if is_paced {
+            self.pace.on_backlog_sent(now);
         }
         let record = match items.first() {
             Some(first) if may_lack_record(first) => record_for(&first.item).filter(|record| {
@@ -139,24 +143,20 @@ impl Sender {
         };
         let all: Vec<_> = record.iter().chain(items.iter().map(|queued| &queued.item)).collect();
         let request = queue::request(&all, &self.relay_id);
-        let is_backlog = items.first().is_some_and(|queued| now > queued.received + BACKLOG_AGE);
+        let is_old = items.first().is_some_and(|queued| now > queued.received + BACKLOG_AGE);
         self.next_ticket += 1;
-        self.in_flight.push(SentBatch { ticket: self.next_ticket, items, sent: now, is_backlog });
+        self.in_flight.push(SentBatch { ticket: self.next_ticket, items, sent: now, is_old, is_paced });
         Some((self.next_ticket, request))
     }
 
-    fn has_backlog(&self, items: &[QueuedItem], now: Instant) -> bool {
-        items.iter().any(|queued| Some(queued.received) < self.pace.backlog_before(now))
+    fn has_backlog(&self, queue: &CountedQueue, now: Instant) -> bool {
+        queue.lanes.oldest().is_some_and(|received| self.pace.is_backlog(received, now))
     }
 
     /// A probe that stood behind the relay's own backlog would measure that.
     fn may_measure(&self, queue: &CountedQueue, now: Instant) -> bool {
-        let is_backlog = |received| Some(received) < self.pace.backlog_before(now);
-        let is_live =
-            |batch: &SentBatch| batch.items.first().is_some_and(|first| !is_backlog(first.received));
-        self.pace.wants_measurement()
-            && self.in_flight.iter().all(is_live)
-            && queue.lanes.oldest().is_some_and(is_backlog)
+        let is_live = |batch: &SentBatch| !batch.items.is_empty() && !batch.is_paced;
+        self.pace.wants_measurement(now) && self.in_flight.iter().all(is_live) && self.has_backlog(queue, now)
     }
 
     fn next_batch(&self, queue: &mut CountedQueue, now: Instant) -> Option<Vec<QueuedItem>> {
@@ -166,17 +166,15 @@ impl Sender {
         queue.lanes.resume_due(now);
         // A backlog never takes the last slot, which leaves the upper master a worker and live jobs a way past.
         let backlog_slots = (self.slots - 1).max(1);
-        let is_at_quota = self.in_flight.iter().filter(|batch| batch.is_backlog).count() >= backlog_slots;
-        let held_before = self.pace.backlog_before(now).filter(|_| self.pace.holds_backlog(now));
-        let has_backlog = queue.lanes.oldest() < self.pace.backlog_before(now);
-        let (returns, events) =
-            self.pace.small_batch(now).filter(|_| has_backlog).unwrap_or((usize::MAX, usize::MAX));
+        let is_at_quota = self.in_flight.iter().filter(|batch| batch.is_old).count() >= backlog_slots;
+        let small_batch = self.pace.small_batch().filter(|_| self.has_backlog(queue, now));
+        let (returns, events) = small_batch.unwrap_or((usize::MAX, usize::MAX));
         let limits = BatchLimits {
             returns: if self.demands_signatures { 0 } else { self.return_batches.items(now).min(returns) },
             events: self.event_batches.items(now).min(events),
             bytes: self.batch_bytes,
             lanes: self.lanes_per_request,
-            not_before: now.checked_sub(BACKLOG_AGE).filter(|_| is_at_quota).max(held_before),
+            not_before: now.checked_sub(BACKLOG_AGE).filter(|_| is_at_quota).max(self.pace.holds_before(now)),
         };
         let items = queue.lanes.take(limits, |item| queue::weight(item, &self.relay_id));
         if self.in_flight.iter().any(|batch| races(&batch.items, &items) || races(&items, &batch.items)) {
@@ -197,7 +195,7 @@ impl Sender {
         let Some(at) = self.in_flight.iter().position(|batch| batch.ticket == ticket) else {
             return BatchEnd::NoChange;
         };
-        let SentBatch { mut items, sent, .. } = self.in_flight.swap_remove(at);
+        let SentBatch { mut items, sent, is_paced, .. } = self.in_flight.swap_remove(at);
         match outcome {
             Outcome::NotProcessed(why) | Outcome::Unknown(why) | Outcome::Unfinished(why) => {
                 self.probe_again(now);
@@ -224,7 +222,7 @@ impl Sender {
                 self.on_probe_answered(*outcome == Outcome::Declined, &queue.name);
             }
             Outcome::Done => {
-                self.pace.on_batch_answered(now - sent, self.has_backlog(&items, sent), now);
+                self.pace.on_batch_answered(now - sent, is_paced, now);
                 self.batch_size_for(&items[0].item).answered(items.len(), sent, now);
                 queue.deliver(&items, now, actions);
                 return BatchEnd::Delivered(items);

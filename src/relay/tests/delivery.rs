@@ -116,8 +116,9 @@ fn a_live_job_overtakes_a_backlog_that_fills_the_queue() {
     answer_many(&mut rig, JID, 5000);
     rig.wait(seconds(30));
     rig.link(0, LinkState::Connected);
+    rig.now = rig.now + seconds(5);
     let mut flying = requests(&mut rig);
-    // Batches go one at a time until they have grown.
+    // Batches go one at a time until the master is calm and they have grown.
     while let [(ticket, _)] = flying[..] {
         rig.end_request(0, ticket, Outcome::Done);
         flying = requests(&mut rig);
