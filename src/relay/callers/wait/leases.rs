@@ -43,6 +43,7 @@ pub struct Leases {
     repeat: Option<RepeatedLease>,
 }
 
+/// A lease that is sent again until each batch has had its turn.
 struct RepeatedLease {
     lease: String,
     next: Instant,
