@@ -102,6 +102,12 @@ groups:
         annotations:
           summary: "Returns through {{ $labels.instance }} break the contract in {{ $labels.field }}."
 
+      - alert: SyndicRelayReloadFailed
+        expr: syndic_relay_reload_failed == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} could not reload, and keeps its old settings. Its log has the cause."
+
       - alert: SyndicRelaySpoolDegraded
         expr: syndic_relay_spool_degraded == 1
         for: 2m

@@ -47,6 +47,7 @@ tests:
       - {series: 'syndic_relay_violations_total{instance="breach",field="retcode"}', values: 0x19 1}
       - {series: 'syndic_relay_quarantine_refused_total{instance="kept"}', values: 0x19 1}
       - {series: 'syndic_relay_spool_degraded{instance="disk"}', values: 1x20}
+      - {series: 'syndic_relay_reload_failed{instance="typo"}', values: 0x19 1}
     promql_expr_test:
       - expr: *firing
         eval_time: 20m
@@ -68,6 +69,7 @@ tests:
           - {labels: '{alertname="SyndicRelayViolations",instance="breach"}', value: 1}
           - {labels: '{alertname="SyndicRelayQuarantineFull",instance="kept"}', value: 1}
           - {labels: '{alertname="SyndicRelaySpoolDegraded",instance="disk"}', value: 1}
+          - {labels: '{alertname="SyndicRelayReloadFailed",instance="typo"}', value: 1}
     alert_rule_test:
       - alertname: SyndicRelayDroppingReturns
         eval_time: 20m

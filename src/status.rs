@@ -40,6 +40,8 @@ pub struct Status {
     pub id_clashes: u64,
     #[serde(default)]
     pub inventory: InventoryStatus,
+    #[serde(default)]
+    pub reloads: ReloadStatus,
     pub job_table: JobTableStatus,
     /// Present with `spool_dir`.
     pub spool: Option<SpoolStatus>,
@@ -227,6 +229,17 @@ pub struct InventoryStatus {
     pub notes: Vec<String>,
     /// Messages about it that could not be checked, made or held.
     pub dropped: u64,
+}
+
+/// What has come of reading the config again.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReloadStatus {
+    /// Those that failed included.
+    pub count: u64,
+    /// Whether the latest left the old settings in force. The log has the cause, which may quote the files.
+    pub has_failed: bool,
+    /// The settings that differ in the files, and that only a restart applies.
+    pub needs_restart: Vec<String>,
 }
 
 /// The size of the job table.

@@ -8,7 +8,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
 use super::families::{self, Families, Labels, each, with};
-use crate::status::{Counts, DELAY_BUCKETS, Heartbeat, LinkState, Status, UpperStatus};
+use crate::status::{Counts, DELAY_BUCKETS, Heartbeat, LinkState, ReloadStatus, Status, UpperStatus};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -28,6 +28,14 @@ impl Collector for Snapshot {
         of_heartbeats(&mut out, &[(vec![], &Heartbeat::of(status, Duration::ZERO))])?;
         out.gauge("job_table_jobs", "Jobs in the job table", [(vec![], status.job_table.jobs as f64)])?;
         out.gauge("job_table_bytes", "Size of the job table", [(vec![], status.job_table.bytes as f64)])?;
+        let ReloadStatus { count, has_failed, needs_restart } = &status.reloads;
+        out.counter("reloads", "Times the config was read again", [(vec![], *count)])?;
+        out.gauge("reload_failed", "Whether the latest reload failed", [(vec![], f64::from(*has_failed))])?;
+        out.gauge(
+            "settings_pending",
+            "Settings that wait for a restart",
+            [(vec![], needs_restart.len() as f64)],
+        )?;
         out.counter("warnings", "Returns that drew a warning", [(vec![], status.warnings)])?;
         out.counter("repaired", "Returns in which a field was filled", [(vec![], status.repaired)])?;
         out.counter("restored", "Trimmed returns made whole", [(vec![], status.restored)])

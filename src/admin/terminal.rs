@@ -45,7 +45,7 @@ impl View<'_> {
     }
 
     fn summary(&self) -> String {
-        let Status { id, site, version, lower, spool, inventory, .. } = self.status;
+        let Status { id, site, version, lower, spool, inventory, reloads, .. } = self.status;
         let ready = if self.status.is_ready() { "ready" } else { "NOT READY" };
         let bus = match (lower.connected, lower.stalled) {
             (true, false) => "connected",
@@ -65,6 +65,12 @@ impl View<'_> {
         ];
         if lower.catching_up > 0 {
             rows.push(["Catching up".into(), format!("{} gaps still to be rebuilt", lower.catching_up)]);
+        }
+        if reloads.has_failed {
+            rows.push(["Reload".into(), "FAILED, so the old settings stay: see the log".into()]);
+        }
+        if !reloads.needs_restart.is_empty() {
+            rows.push(["Needs a restart".into(), reloads.needs_restart.join(", ")]);
         }
         if !lower.relays.is_empty() {
             rows.push(["Relays below".into(), lower.relays.join(", ")]);
@@ -109,7 +115,9 @@ impl View<'_> {
             let flow = pick(upper);
             [
                 format!("{kind} to {}", upper.name),
-                self.rate(|status| Some(pick(status.uppers.get(index)?).delivered)),
+                self.rate(|status| {
+                    Some(pick(status.uppers.iter().find(|other| other.name == upper.name)?).delivered)
+                }),
                 flow.received.to_string(),
                 flow.delivered.to_string(),
                 flow.queued.to_string(),

@@ -53,7 +53,7 @@ pub fn run(args: Args) -> ExitCode {
     }
     let Args { user, pid_file, log_file, log_level, log_file_level, .. } = args;
     let flags = FlagOverrides { user, pid_file, log_file, log_level, log_file_level };
-    let settings = match config::load_with(&args.config_dir.path, flags) {
+    let settings = match config::load_with(&args.config_dir.path, flags.clone()) {
         Ok(settings) => settings,
         Err(problems) => return config_dir::report(problems),
     };
@@ -61,7 +61,7 @@ pub fn run(args: Args) -> ExitCode {
         Ok(process) => process,
         Err(error) => return super::fail(error.exit_code(), error),
     };
-    crate::daemon::run(&settings)
+    crate::daemon::run(&settings, &flags)
 }
 
 fn level() -> impl TypedValueParser<Value = LogLevel> {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::problem::Findings;
 use super::yaml::{self, Map, Node, Yaml};
-use super::{Problem, SettingSource, paths};
+use super::{Problem, SettingSource, paths, policy};
 use crate::salt::target::single_stars;
 
 pub const DEFAULT_DIR: &str = "/etc/salt";
@@ -24,11 +24,7 @@ pub fn gather(dir: &Path, side: &str, findings: &Findings) -> Map {
     let included = map.get("include").map(|node| files.patterns(node)).unwrap_or_default();
     for (patterns, required) in [(folder, false), (included, true)] {
         let later = files.include(&patterns, dir, required);
-        if let (Some(hidden), Some(winner)) = (map.get("syndic_relay"), later.get("syndic_relay")) {
-            let what = format!("this `syndic_relay` is replaced whole by the one at {}", winner.origin());
-            findings.note(hidden.origin(), what, "keep the relay's settings in one place");
-        }
-        map.replace(later);
+        files.lay_over(&mut map, later);
     }
     map
 }
@@ -91,19 +87,56 @@ impl Files<'_> {
     fn included(&mut self, path: &Path, required: bool) -> Map {
         // The lower master skips such a file too, so going on without it keeps the two in agreement.
         let mut map = self.read(path).unwrap_or_else(|Problem { origin, what, cure }| {
-            self.findings.note(origin, format!("the whole file is skipped, as Salt skips it: {what}"), cure);
+            if self.findings.is_strict {
+                self.findings.problem(origin, what, cure);
+            } else {
+                self.findings.note(
+                    origin,
+                    format!("the whole file is skipped, as Salt skips it: {what}"),
+                    cure,
+                );
+            }
             Map::default()
         });
         let nested = map.get("include").map(|node| self.patterns(node)).unwrap_or_default();
-        map.replace(self.include(&nested, path.parent().unwrap_or(path), required));
+        let later = self.include(&nested, path.parent().unwrap_or(path), required);
+        self.lay_over(&mut map, later);
         map
+    }
+
+    /// Lets a later stage replace top-level keys, and names the relay's settings that are lost by that.
+    fn lay_over(&self, map: &mut Map, later: Map) {
+        if let (Some(hidden), Some(winner)) = (map.get("syndic_relay"), later.get("syndic_relay")) {
+            let keys = |node: &Node| match &node.value {
+                Yaml::Map(map) => map.0.iter().map(|(key, _)| key.clone()).collect(),
+                _ => Vec::new(),
+            };
+            let kept = keys(winner);
+            let lost: Vec<_> = keys(hidden).into_iter().filter(|key| !kept.contains(key)).collect();
+            let cost =
+                if lost.is_empty() { String::new() } else { format!(", which loses {}", lost.join(", ")) };
+            let what =
+                format!("this `syndic_relay` is replaced whole by the one at {}{cost}", winner.origin());
+            self.findings.note(hidden.origin(), what, "keep the relay's settings in one place");
+        }
+        map.replace(later);
+    }
+
+    fn note_policy(&self, text: &str, path: &str) {
+        let mentions = |line: &str| line.split('#').next().is_some_and(|code| code.contains(policy::KEY));
+        let found = (1..).zip(text.lines()).filter(|(_, line)| mentions(line));
+        let origins = found.map(|(line, _)| SettingSource::File { path: path.into(), line });
+        self.findings.policy_mentions.borrow_mut().extend(origins);
     }
 
     /// Bad YAML is the caller's to judge. A file that cannot be read at all is always a problem.
     fn read(&self, path: &Path) -> Result<Map, Problem> {
         let name = path.to_string_lossy();
         match read_bytes(path).map(String::from_utf8) {
-            Ok(Ok(text)) => return yaml::parse(&text, &name),
+            Ok(Ok(text)) => {
+                self.note_policy(&text, &name);
+                return yaml::parse(&text, &name);
+            }
             Ok(Err(error)) => {
                 let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
                 let line = 1 + good.iter().filter(|byte| **byte == b'\n').count();

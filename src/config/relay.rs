@@ -4,6 +4,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::JobPolicy;
+
 /// The settings that Salt does not have. docs/settings.md describes each for operators.
 #[derive(Clone, Debug)]
 pub struct RelaySettings {
@@ -19,6 +21,7 @@ pub struct RelaySettings {
     /// Whether returns gain the `_relay` key.
     pub annotate: bool,
     pub keep_cli_waiting: KeepCliWaiting,
+    pub jobs_allow: JobPolicy,
     /// Whether a job is published below under the name of whoever ran it above.
     pub forward_user: bool,
     /// Whether a user with an ACL may pass `ret_kwargs`, `module_executors` and `executor_opts`.
@@ -58,6 +61,7 @@ impl Default for RelaySettings {
             on_violation: OnViolation::default(),
             annotate: true,
             keep_cli_waiting: KeepCliWaiting::default(),
+            jobs_allow: JobPolicy::default(),
             forward_user: true,
             allow_limited_user_options: false,
             allow_unsigned_jobs: false,

@@ -31,7 +31,7 @@ pub struct Settings {
     pub relay: RelaySettings,
     /// What the operator should hear at start: settings that are not honoured, files that were skipped.
     pub notes: Vec<String>,
-    /// Each setting that was read, with its value and where it came from.
+    /// Each setting as it was read at the start, with its value and where it came from.
     pub origins: Vec<InForce>,
 }
 

@@ -1,6 +1,7 @@
 //! Does what the relay and its recovery ask for, over real connections and real disks.
 
 use std::cell::{Cell, Ref, RefCell};
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,9 +18,9 @@ use crate::lower::job_cache::JobCache;
 use crate::lower::publisher::Publisher;
 use crate::process::disk;
 use crate::recovery::{self, Recovery, Task, Work};
-use crate::relay::{Action, MAX_UPPERS, PerUpper, Relay, RelayLimits, UpperId};
+use crate::relay::{Action, MAX_UPPERS, Relay, RelayLimits, TooManyUppers, UpperId};
 use crate::salt::time::Now;
-use crate::status::{JobDetail, LinkState, RecoveryStatus, Status};
+use crate::status::{JobDetail, LinkState, RecoveryStatus, ReloadStatus, Status};
 use crate::transport::max_request_bytes;
 use crate::upper::{Identity, Link, LinkEvent};
 
@@ -31,7 +32,9 @@ use crate::upper::{Identity, Link, LinkEvent};
 pub struct Driver {
     /// None if the lower master has a job cache of another kind.
     pub cache: Option<JobCache>,
-    settings: Arc<Settings>,
+    settings: RefCell<Arc<Settings>>,
+    links: RefCell<BTreeMap<UpperId, Link>>,
+    pub reloads: RefCell<ReloadStatus>,
     relay: RefCell<Relay>,
     /// None for a command that only sends. It takes no jobs, fires no start events and stores nothing, so it can
     /// run beside the daemon.
@@ -41,11 +44,20 @@ pub struct Driver {
     exit_code: Cell<Option<u8>>,
 }
 
+/// Drops the links when it is dropped.
+struct EndsLinks<'a>(&'a RefCell<BTreeMap<UpperId, Link>>);
+
+impl Drop for EndsLinks<'_> {
+    fn drop(&mut self) {
+        self.0.take();
+    }
+}
+
 /// Why no relay can be made of the settings.
 #[derive(Debug, thiserror::Error)]
 pub enum NewRelayError {
     #[error("syndic_master names {0} masters, and the limit is {MAX_UPPERS}")]
-    TooManyUppers(usize),
+    TooMany(usize),
     #[error("cannot get random bytes: {0}")]
     Random(#[from] openssl::error::ErrorStack),
 }
@@ -53,7 +65,7 @@ pub enum NewRelayError {
 /// A relay for real masters, with nothing restored yet.
 pub fn new_relay(settings: &Settings) -> Result<Relay, NewRelayError> {
     if settings.uppers.len() > MAX_UPPERS {
-        return Err(NewRelayError::TooManyUppers(settings.uppers.len()));
+        return Err(NewRelayError::TooMany(settings.uppers.len()));
     }
     let mut seed = [0; 8];
     openssl::rand::rand_bytes(&mut seed)?;
@@ -66,7 +78,9 @@ impl Driver {
     pub fn new(settings: &Settings, relay: Relay, recovery: Option<Recovery>) -> Rc<Self> {
         Rc::new(Self {
             cache: JobCache::open(&settings.lower).ok(),
-            settings: settings.clone().into(),
+            settings: Arc::new(settings.clone()).into(),
+            links: RefCell::default(),
+            reloads: RefCell::default(),
             relay: relay.into(),
             recovery: recovery.map(RefCell::new),
             publisher: Publisher::new(settings),
@@ -77,6 +91,20 @@ impl Driver {
 
     pub fn relay(&self) -> Ref<'_, Relay> {
         self.relay.borrow()
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.settings.borrow().clone()
+    }
+
+    /// See [`Relay::reload`].
+    pub fn reload(&self, settings: Settings) -> Result<(), TooManyUppers> {
+        self.relay.borrow_mut().reload(&settings, Now::read())?;
+        if self.settings.replace(settings.into()).uppers != self.settings().uppers {
+            self.links.borrow().values().for_each(Link::never_give_up);
+        }
+        self.changed.notify_one();
+        Ok(())
     }
 
     /// Changes the relay. [`Self::run`] then carries out what follows from that.
@@ -93,19 +121,13 @@ impl Driver {
     }
 
     /// Keeps the links and does what the relay asks, until a link fails for good. Gives the exit code for that.
-    pub async fn run(self: &Rc<Self>, settings: &Settings, identity: Rc<Identity>) -> u8 {
-        let start = |(index, master): (usize, &UpperMaster)| {
-            let (driver, name) = (self.clone(), master.name.clone());
-            let on_event = move |event| driver.on_link_event(UpperId::new(index), &name, event);
-            match &self.recovery {
-                Some(recovery) => {
-                    let seen = recovery.borrow().seen_earlier(&master.name);
-                    Link::start(settings, master, identity.clone(), seen, on_event)
-                }
-                None => Link::start_send_only(settings, master, identity.clone(), on_event),
-            }
-        };
-        let links: PerUpper<_> = settings.uppers.iter().enumerate().map(start).collect();
+    pub async fn run(self: &Rc<Self>, identity: Rc<Identity>) -> u8 {
+        // They end with this call, however it ends.
+        let _links = EndsLinks(&self.links);
+        for (index, master) in self.settings().uppers.iter().enumerate() {
+            let link = self.start_link(UpperId::new(index), master, &identity);
+            self.links.borrow_mut().insert(UpperId::new(index), link);
+        }
         let mut next_tick = Instant::now();
         let mut alarm = pin!(sleep_until(next_tick.into()));
         loop {
@@ -119,7 +141,7 @@ impl Driver {
             }
             while let Some(work) = self.next_work(now) {
                 match work {
-                    Work::Action(action) => self.begin(action, &links, &identity),
+                    Work::Action(action) => self.begin(action, &identity),
                     Work::Task(task) => self.begin_task(task),
                 }
             }
@@ -163,10 +185,28 @@ impl Driver {
         }
     }
 
-    fn begin(self: &Rc<Self>, action: Action, links: &PerUpper<Link>, identity: &Identity) {
+    fn start_link(self: &Rc<Self>, upper: UpperId, master: &UpperMaster, identity: &Rc<Identity>) -> Link {
+        let (driver, name, settings) = (self.clone(), master.name.clone(), self.settings());
+        let on_event = move |event| driver.on_link_event(upper, &name, event);
+        match &self.recovery {
+            Some(recovery) => {
+                let seen = recovery.borrow().seen_earlier(&master.name);
+                Link::start(&settings, master, identity.clone(), seen, on_event)
+            }
+            None => Link::start_send_only(&settings, master, identity.clone(), on_event),
+        }
+    }
+
+    fn begin(self: &Rc<Self>, action: Action, identity: &Rc<Identity>) {
         let driver = self.clone();
         match action {
-            Action::Send { upper, ticket, request } => links[upper].send(ticket, request),
+            Action::Send { upper, ticket, request } => self.links.borrow()[&upper].send(ticket, request),
+            Action::Connect(upper, master) => {
+                let link = self.start_link(upper, &master, identity);
+                link.never_give_up();
+                self.links.borrow_mut().insert(upper, link);
+            }
+            Action::Disconnect(upper) => drop(self.links.borrow_mut().remove(&upper)),
             Action::Publish(job) => spawn(async move {
                 let answer = driver.publisher.publish(&job).await;
                 driver.update(|relay, now| relay.on_published(answer, now));
@@ -180,15 +220,15 @@ impl Driver {
                 driver.update(|relay, now| relay.on_lookup(lookup, answer, now));
             }),
             Action::ListRelays { after } => spawn(async move {
-                let relays = lookups::list_relays(&driver.settings.lower.cachedir, after).await;
+                let relays = lookups::list_relays(&driver.settings().lower.cachedir, after).await;
                 driver.update(|relay, now| relay.on_relays_listed(&relays, now));
             }),
             Action::Survey(query) => spawn(async move {
-                let answer = surveys::read(query, driver.settings.clone(), driver.cache.clone()).await;
+                let answer = surveys::read(query, driver.settings(), driver.cache.clone()).await;
                 driver.update(|relay, now| relay.on_surveyed(answer, now));
             }),
             Action::Inventory(task) => {
-                let (settings, key) = (self.settings.clone(), identity.credentials.key.clone());
+                let (settings, key) = (self.settings(), identity.credentials.key.clone());
                 spawn(async move {
                     let outcome = disk::INVENTORY.run(move || task.run(&settings, &key)).await;
                     driver.update(|relay, now| relay.on_inventory(outcome, now));
@@ -246,11 +286,17 @@ impl Driver {
 
 impl RelayView for Driver {
     fn status(&self) -> Status {
-        self.relay().status(&self.recovery_status(), Now::read())
+        Status {
+            reloads: self.reloads.borrow().clone(),
+            ..self.relay().status(&self.recovery_status(), Now::read())
+        }
     }
 
     fn summary(&self) -> Status {
-        self.relay().summary(&self.recovery_status(), Now::read())
+        Status {
+            reloads: self.reloads.borrow().clone(),
+            ..self.relay().summary(&self.recovery_status(), Now::read())
+        }
     }
 
     fn job(&self, jid: &str) -> Option<JobDetail> {

@@ -4,6 +4,7 @@ mod bus;
 mod driver;
 mod lookups;
 mod memory;
+mod reload;
 mod return_sender;
 mod runtime;
 mod surveys;
@@ -25,8 +26,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::admin::socket::SocketFile;
 use crate::admin::{self, RelayView};
-use crate::config::Settings;
-use crate::process::{exit, systemd};
+use crate::config::{FlagOverrides, Settings};
+use crate::process::{self, exit, systemd};
 use crate::recovery::catch_up::LocalCache;
 use crate::recovery::folder::DiskFolder;
 use crate::recovery::spool::{OpenError, claim_spool_dir};
@@ -45,10 +46,11 @@ const CLOSE_LIMIT: Duration = Duration::from_secs(30);
 
 const DRAIN_POLL: Duration = Duration::from_millis(10);
 
-/// Relays until SIGTERM or SIGINT, or until the only upper master turns the relay away.
-pub fn run(settings: &Settings) -> ExitCode {
+/// Relays until SIGTERM or SIGINT, or until the only upper master turns the relay away. `flags` are those with
+/// which the settings were read.
+pub fn run(settings: &Settings, flags: &FlagOverrides) -> ExitCode {
     memory::tune();
-    match on_one_thread(serve(settings)).unwrap_or_else(|error| Err(error.into())) {
+    match on_one_thread(serve(settings, flags)).unwrap_or_else(|error| Err(error.into())) {
         Ok(code) => code.into(),
         Err(error) => {
             tracing::error!("Cannot start: {error}");
@@ -57,8 +59,10 @@ pub fn run(settings: &Settings) -> ExitCode {
     }
 }
 
-async fn serve(settings: &Settings) -> Result<u8, Box<dyn Error>> {
+async fn serve(settings: &Settings, flags: &FlagOverrides) -> Result<u8, Box<dyn Error>> {
     let mut signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    let hang_up = signal(SignalKind::hangup())?;
+    process::take_hang_ups();
     let identity = Identity::load_or_create(settings)?;
     let state = open_state(settings)?;
     let mut relay = new_relay(settings)?;
@@ -92,7 +96,8 @@ async fn serve(settings: &Settings) -> Result<u8, Box<dyn Error>> {
     let code = tokio::select! {
         biased;
         () = life => 0,
-        code = driver.run(settings, identity) => code,
+        code = driver.run(identity) => code,
+        never = reload::at_each(hang_up, &driver, flags) => match never {},
         never = memory::trim_when_quiet(&driver) => never,
     };
     driver.update(|relay, _| relay.refill_logs());

@@ -68,7 +68,7 @@ impl ReturnSender {
             }
             let sender =
                 Self { driver: Driver::new(&settings, relay, None), uppers: settings.uppers.len(), patience };
-            let links = sender.driver.run(&settings, identity);
+            let links = sender.driver.run(identity);
             tokio::select! {
                 done = async { sender.connect().await?; work(&sender).await } => Ok(done?),
                 _ = links => Err("the upper master turned the relay away".into()),

@@ -6,6 +6,7 @@ mod extension;
 mod files;
 mod id;
 mod lower;
+mod policy;
 mod report;
 mod upper;
 
@@ -35,6 +36,7 @@ pub fn examine(dir: &Path, ask_relay: impl FnOnce(&Settings) -> Option<Status>) 
     let mut findings =
         vec![Finding::ok("config", format_args!("{} is read; the id is {}", dir.display(), settings.id))];
     findings.extend(settings.notes.iter().map(|note| Finding::warning("config", note, "")));
+    findings.extend(policy::examine(&settings));
     let has_switched = become_user(&settings, &mut findings);
     findings.extend(files::examine(&settings, has_switched));
     let running = ask_relay(&settings).filter(|status| status.id == settings.id);

@@ -23,6 +23,9 @@ pub struct Ask {
     /// Whether a relay has passed it on, so that the engine is not on the next master.
     #[serde(default)]
     pub is_passed_on: bool,
+    /// Whether the policy of a relay on the way keeps grains from the master that asks.
+    #[serde(default)]
+    pub is_without_grains: bool,
     pub nonce: String,
     /// How far the engine has read.
     pub cursor: Option<Cursor>,

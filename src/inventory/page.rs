@@ -28,7 +28,8 @@ pub fn page(roster: &Roster, ask: &Ask, settings: &Settings) -> io::Result<MapBu
             removed.push(id);
             continue;
         }
-        let grains = CachedGrains::read(&files, id, &settings.relay.inventory_grains).shared;
+        let read = || CachedGrains::read(&files, id, &settings.relay.inventory_grains).shared;
+        let grains = if ask.is_without_grains { None } else { read() };
         bytes += grains.as_ref().map_or(0, Vec::len);
         // They stay packed, so that the engine loses no page to one minion's grains that it cannot decode. A master
         // writes them as their minion asks for its pillar, which is a sign of life.
@@ -37,14 +38,14 @@ pub fn page(roster: &Roster, ask: &Ask, settings: &Settings) -> io::Result<MapBu
         minions.put(id, minion);
     }
     let is_last = changed.peek().is_none();
+    let policy =
+        ask.is_without_grains.then_some("ids are sent without grains: jobs_allow does not have grains.items");
+    let notes: Vec<_> = roster.notes.iter().map(String::as_str).chain(policy).collect();
     let mut page = MapBuilder::new();
     page.put("nonce", &ask.nonce).put("is_first", known.is_none());
     page.put("cursor", if is_last { roster.cursor } else { Cursor { version: reached, ..roster.cursor } });
-    page.put("digest", is_last.then_some(roster.digest));
-    page.put("minions", minions)
-        .put("removed", removed)
-        .put("relays", &roster.relays)
-        .put("notes", &roster.notes);
+    page.put("digest", is_last.then(|| roster.digest_for(ask)));
+    page.put("minions", minions).put("removed", removed).put("relays", &roster.relays).put("notes", notes);
     Ok(page)
 }
 

@@ -73,10 +73,18 @@ impl Roster {
         self.entries.get(id).is_some_and(|entry| entry.role.is_minion())
     }
 
+    /// The digest with a last bit that says whether the asker gets grains. It must read all again if that changes.
+    pub fn digest_for(&self, ask: &Ask) -> u64 {
+        self.digest & !1 | u64::from(ask.is_without_grains)
+    }
+
     /// The version up to which the asker has this roster. None if it must read from the start.
     pub fn version_of(&self, ask: &Ask) -> Option<u32> {
-        if ask.digest == Some(self.digest) {
-            return Some(self.cursor.version);
+        let digest = self.digest_for(ask);
+        match ask.digest {
+            Some(known) if known == digest => return Some(self.cursor.version),
+            Some(known) if known & 1 != digest & 1 => return None,
+            _ => {}
         }
         let cursor = ask.cursor?;
         (cursor.epoch == self.cursor.epoch && cursor.version <= self.cursor.version).then_some(cursor.version)

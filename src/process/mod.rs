@@ -28,7 +28,7 @@ impl Process {
     pub fn start(settings: &Settings, background: bool) -> Result<Self, StartError> {
         let process = &settings.process;
         let account = process.user.as_deref().map(Account::find).transpose()?.flatten();
-        // logrotate may send SIGHUP. The log notices a moved file by itself, so the signal only must not kill.
+        // SIGHUP waits until the relay can reload.
         let _ = SigSet::from_iter([Signal::SIGHUP, Signal::SIGXFSZ]).thread_block();
         let mut instance = Instance::claim(&settings.config_dir)?;
         if background {
@@ -54,6 +54,11 @@ impl Drop for Process {
     fn drop(&mut self) {
         logging::flush();
     }
+}
+
+/// Lets SIGHUP through, once it has a handler.
+pub fn take_hang_ups() {
+    let _ = SigSet::from(Signal::SIGHUP).thread_unblock();
 }
 
 /// Gives the user what only root could make. What fails here is reported by whatever then needs it.

@@ -58,6 +58,8 @@ pub struct Recovery {
     history: HistoryWriter,
     /// How far each upper master's publications had come in the last run, until its first in this one.
     seen_earlier: BTreeMap<String, Seen>,
+    /// And how far they have come in this one.
+    seen_lately: BTreeMap<String, Seen>,
     /// Both need `spool_dir`.
     spool: Option<SpoolWriter>,
     quarantine: Option<QuarantineWriter>,
@@ -123,6 +125,7 @@ impl Recovery {
             bookmark: BookmarkWriter::new(bookmark, now.mono),
             history: HistoryWriter::new(jobs),
             seen_earlier,
+            seen_lately: BTreeMap::new(),
             spool,
             quarantine: quarantine.map(QuarantineWriter::new),
             taken_over: old_marks.records,
@@ -178,9 +181,9 @@ impl Recovery {
         }
     }
 
-    /// How far this upper master's publications had come when the last run ended.
+    /// How far this upper master's publications had come when its last link ended, in this run or the one before.
     pub fn seen_earlier(&self, upper: &str) -> Option<Seen> {
-        self.seen_earlier.get(upper).copied()
+        self.seen_lately.get(upper).or(self.seen_earlier.get(upper)).copied()
     }
 
     /// Notes a publication that came after `missed` others that did not. Gives how many of those nobody ran: none,
@@ -188,6 +191,7 @@ impl Recovery {
     pub fn on_publication(&mut self, upper: &str, seen: Option<Seen>, missed: u64) -> u64 {
         if let Some(seen) = seen {
             self.history.note_seen(upper, seen);
+            self.seen_lately.insert(upper.into(), seen);
         }
         let is_first = self.seen_earlier.remove(upper).is_some();
         if is_first && self.survey.was_replaced { 0 } else { missed }
@@ -239,6 +243,12 @@ impl Recovery {
             (RecoveryUpdate::BusLost, ..) => self.catch_up.on_bus_lost(),
             (RecoveryUpdate::BusConnected, ..) => self.catch_up.on_bus_connected(clock),
             (RecoveryUpdate::History(change), ..) => self.history.note_change(change),
+            (RecoveryUpdate::UpperAdded(upper, name), spool, _) => {
+                self.passes.grow_to(upper.index() + 1, |upper| PassRunner::new(upper, name.clone()));
+                spool.iter_mut().for_each(|writer| writer.spool.add_upper(upper, &name));
+                self.catch_up.add_upper(upper, &name);
+            }
+            (RecoveryUpdate::UpperGone(upper), ..) => self.catch_up.remove_upper(upper, clock),
             (RecoveryUpdate::Queued { upper, id, payload }, Some(writer), _) => {
                 writer.spool.put(upper, id, payload)
             }

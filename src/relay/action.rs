@@ -8,6 +8,7 @@ use bytes::Bytes;
 
 use super::ids::{ReturnId, UpperId};
 use super::jobs::{HistoryChange, JobFate};
+use crate::config::UpperMaster;
 use crate::contract::Violation;
 use crate::inventory::InventoryTask;
 use crate::lower::host_minion::HostMinion;
@@ -22,6 +23,10 @@ use crate::salt::target::Target;
 pub enum Action {
     /// Send this to an upper master, and give the outcome to `Relay::on_outcome` with the ticket.
     Send { upper: UpperId, ticket: u64, request: Request },
+    /// Start a link to this upper master, which has joined the list.
+    Connect(UpperId, UpperMaster),
+    /// End the link to this upper master. The relay awaits no more outcomes from it.
+    Disconnect(UpperId),
     /// Publish this job on the lower master, and tell `Relay::on_published`.
     Publish(Publish),
     /// Find out whether the lower master's request port answers, and tell `Relay::on_ping`.
@@ -86,6 +91,8 @@ pub enum SiteAnswer {
 pub struct UnpublishedJob {
     pub upper: UpperId,
     pub jid: Jid,
+    pub fun: String,
+    pub user: String,
     pub target: Target,
     /// The packed load with which it was to be published.
     pub load: Vec<u8>,
@@ -102,6 +109,10 @@ pub enum RecoveryUpdate {
     BusConnected,
     Return(ReturnId, ReturnStep),
     History(HistoryChange),
+    /// An upper master with this name has joined the list. Its id is the next, or the one that it has had before.
+    UpperAdded(UpperId, String),
+    /// An upper master has left, and its queue is empty for good.
+    UpperGone(UpperId),
     /// An item was queued. Given only with `spool_dir`. The payload shares the queue's memory.
     Queued {
         upper: UpperId,

@@ -5,11 +5,13 @@ use std::time::SystemTime;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use crate::config::UpperMaster;
+
 /// The most upper masters that one relay serves.
 pub const MAX_UPPERS: usize = u64::BITS as usize;
 
-/// One upper master, by its place in `syndic_master`. That order can change between runs, so what is stored has
-/// the master's name instead.
+/// One upper master, by the order in which this run has met them. That can change between runs, so what is stored
+/// has the master's name instead.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct UpperId(u8);
 
@@ -17,7 +19,7 @@ pub struct UpperId(u8);
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct UpperSet(u64);
 
-/// One value for each upper master, in the order of `syndic_master`.
+/// One value for each upper master, in the order of their ids. One that has left keeps its value.
 #[derive(Debug, Clone)]
 pub struct PerUpper<T>(Vec<T>);
 
@@ -28,6 +30,29 @@ pub struct ReturnId {
     pub key: u64,
     /// When the lower master fired it, in milliseconds since 1970.
     pub fired: u64,
+}
+
+/// A run of the relay cannot tell more masters apart, those that have left included.
+#[derive(Debug, thiserror::Error)]
+#[error("syndic_master has named {0} masters since the start, and the limit is {MAX_UPPERS}")]
+pub struct TooManyUppers(pub usize);
+
+/// The id of each master on the `list`. Those that are new join the `known`, whose places are the ids.
+pub fn place(list: &[UpperMaster], known: &mut Vec<UpperMaster>) -> Result<Vec<UpperId>, TooManyUppers> {
+    let id_of = |master: &UpperMaster| {
+        let index = known.iter().position(|other| other.name == master.name).unwrap_or_else(|| {
+            known.push(master.clone());
+            known.len() - 1
+        });
+        // One that comes back may have another port.
+        known[index].port = master.port;
+        index
+    };
+    let places: Vec<_> = list.iter().map(id_of).collect();
+    if known.len() > MAX_UPPERS {
+        return Err(TooManyUppers(known.len()));
+    }
+    Ok(places.into_iter().map(UpperId::new).collect())
 }
 
 impl UpperId {
@@ -64,6 +89,10 @@ impl UpperSet {
         Self(self.0 & !others.0)
     }
 
+    pub fn or(self, others: Self) -> Self {
+        Self(self.0 | others.0)
+    }
+
     pub fn and(self, others: Self) -> Self {
         Self(self.0 & others.0)
     }
@@ -80,6 +109,11 @@ impl UpperSet {
 impl<T> PerUpper<T> {
     pub fn all(&self) -> UpperSet {
         UpperSet(u64::MAX >> (MAX_UPPERS - self.0.len()))
+    }
+
+    /// Makes a value for each upper master that has none, up to this many in all.
+    pub fn grow_to(&mut self, uppers: usize, make: impl FnMut(UpperId) -> T) {
+        self.0.extend((self.0.len()..uppers).map(UpperId::new).map(make));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (UpperId, &T)> {

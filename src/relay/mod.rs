@@ -45,7 +45,7 @@ use callers::{Callers, CallersContext};
 use counts::Reason;
 use down::{DownContext, Downstream};
 use enrolment::Enrolment;
-pub use ids::{MAX_UPPERS, PerUpper, ReturnId, UpperId};
+pub use ids::{MAX_UPPERS, PerUpper, ReturnId, TooManyUppers, UpperId};
 pub use jobs::{HistoryChange, REMEMBERED_JOBS};
 use jobs::{JobFate, JobTable};
 pub use limits::RelayLimits;
@@ -109,6 +109,22 @@ impl Relay {
         }
     }
 
+    /// Takes [reloaded](Settings::reloaded) settings. On an error nothing has changed.
+    pub fn reload(&mut self, settings: &Settings, now: Now) -> Result<(), TooManyUppers> {
+        let mut uppers = self.settings.uppers.clone();
+        let list = ids::place(&settings.uppers, &mut uppers)?;
+        let settings = Rc::new(Settings { uppers, ..settings.clone() });
+        self.jobs.history.add_uppers(&settings.uppers);
+        self.site.engines.grow_to(settings.uppers.len(), |_| EnginesAbove::default());
+        self.outbox.reload(&settings, &list, now.mono);
+        self.enrolment.reload(settings.clone());
+        self.callers.reload(settings.clone());
+        self.up.reload(settings.clone());
+        self.down.reload(settings.clone());
+        self.settings = settings;
+        Ok(())
+    }
+
     /// The next thing to do. After any other call that changes the relay, call this until it gives none.
     pub fn next_action(&mut self, now: Now) -> Option<Action> {
         self.outbox.take_action().or_else(|| {
@@ -131,6 +147,10 @@ impl Relay {
         down.expire(&mut cx);
         let (callers, mut cx) = self.callers(now);
         callers.tick(&mut cx);
+        while let Some((upper, lost_events)) = self.outbox.close_link(&mut self.jobs, now) {
+            self.up.on_master_gone(self.outbox.name(upper), lost_events);
+            self.on_link(upper, LinkState::Connecting, String::new(), now);
+        }
         for jid in self.outbox.fail_over(&mut self.jobs, now) {
             self.up.resolver.ask_for_record(jid, true, &mut self.outbox, now);
         }
@@ -200,7 +220,14 @@ impl Relay {
 
     pub fn on_surveyed(&mut self, answer: SiteAnswer, now: Now) {
         let (callers, mut cx) = self.callers(now);
-        callers.on_surveyed(answer, &mut cx);
+        match answer {
+            SiteAnswer::HostMinion(jid, host_minion) => callers.on_host_minion(&jid, host_minion, &mut cx),
+            SiteAnswer::Progress(asked_about, jobs) => callers.on_progress(asked_about, &jobs, &mut cx),
+            SiteAnswer::Targeted(job, targeted) => {
+                let (down, _, mut cx) = self.way_down(now);
+                down.on_targeted(&job, targeted, &mut cx);
+            }
+        }
     }
 
     pub fn on_inventory(&mut self, outcome: io::Result<InventoryOutcome>, now: Now) {
@@ -351,11 +378,10 @@ impl Relay {
                 jobs_held: down.count() as u64,
                 relays: self.site.relays_below.ids(),
             },
-            uppers: links
-                .iter()
-                .map(|(upper, link)| UpperStatus {
+            uppers: (self.outbox.linked())
+                .map(|upper| UpperStatus {
                     has_extension: self.site.engines[upper].has_own(),
-                    ..link.status(down.fates.counts[upper].counts(), now.mono)
+                    ..links[upper].status(down.fates.counts[upper].counts(), now.mono)
                 })
                 .collect(),
             violations: up.violations.by_field.clone(),

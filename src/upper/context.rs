@@ -44,5 +44,7 @@ pub(super) struct LinkContext {
     pub abandon: RefCell<CancellationToken>,
     /// Set by each request that the master handled. It shows that the last sign-in was of use.
     pub has_delivered: Cell<bool>,
+    /// Only the one master of a relay's start may end it by a refusal. Otherwise others have work to be done.
+    pub may_give_up: Cell<bool>,
     pub on_event: Box<dyn Fn(LinkEvent)>,
 }

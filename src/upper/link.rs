@@ -55,6 +55,11 @@ impl Link {
         link
     }
 
+    /// From now on it goes on trying after a refusal, even as the only link.
+    pub fn never_give_up(&self) {
+        self.shared.may_give_up.set(false);
+    }
+
     /// Sends a request beside those in flight. Exactly one [`LinkEvent::Outcome`] follows, after this call.
     pub fn send(&self, ticket: u64, request: Request) {
         let shared = self.shared.clone();
@@ -86,6 +91,7 @@ impl Link {
             turns: Semaphore::new(at_once),
             abandon: RefCell::default(),
             has_delivered: Cell::new(false),
+            may_give_up: Cell::new(settings.uppers.len() == 1),
             on_event,
         };
         Self { shared: Rc::new(shared), stop: CancellationToken::new() }

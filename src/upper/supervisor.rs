@@ -37,8 +37,6 @@ const RENEWAL_TRIES: u32 = 3;
 pub struct Supervisor {
     link: Rc<LinkContext>,
     settings: LinkSettings,
-    /// One master's refusal must not stop the work for the others.
-    is_only_master: bool,
     /// None on a link that only sends.
     publications: Option<mpsc::Sender<Bytes>>,
     /// The time allowed for a sign-in, which grows with each that runs out of it.
@@ -57,7 +55,6 @@ impl Supervisor {
         Self {
             link,
             settings: settings.link.clone(),
-            is_only_master: settings.uppers.len() == 1,
             publications,
             sign_in_limit: Backoff::new(settings.link.auth_timeout, LONGEST_SIGN_IN),
             stranded: Vec::new(),
@@ -187,7 +184,7 @@ impl Supervisor {
     }
 
     fn is_fatal(&self, error: &LinkError) -> bool {
-        self.is_only_master
+        self.link.may_give_up.get()
             && match error {
                 LinkError::Rejected { .. } => !self.settings.rejected_retry,
                 error => matches!(error, LinkError::WrongFinger { .. }),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import shutil
+import signal
 import time
 import urllib.error
 from collections.abc import Sequence
@@ -179,6 +180,16 @@ class Relay(Link):
         self.settings.update(settings)
         self.start()
         self.lab.prove()
+
+    def reload(self, master: Config | None = None, **settings: Any) -> Any:
+        """Changes the files and sends SIGHUP. Gives `reloads` of the status afterwards."""
+        self.files["master"] |= master or {}
+        self.settings.update(settings)
+        self.write_config()
+        count = self.status()["reloads"]["count"]
+        self.signal(signal.SIGHUP)
+        self.wait_for(lambda: self.status()["reloads"]["count"] > count, "a reload")
+        return self.status()["reloads"]
 
     def get(self, route: str) -> str:
         """The body of an admin route."""

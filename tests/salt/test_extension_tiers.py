@@ -71,6 +71,19 @@ def test_nothing_is_sent_to_a_master_without_the_engine(tiers):
     assert "salt-pip install" in checks
 
 
+@on_layouts("top")
+def test_a_regions_policy_also_keeps_back_the_grains_of_the_sites_below_it(tiers):
+    wait_enrolled(tiers.top, "web1", role="app")
+    tiers.eu.reload(jobs_allow=["test.ping"])
+    for minion in ("db1", "web1"):
+        tiers.eu.wait_for(lambda m=minion: "role" not in cached_grains(tiers.top, m), "no grains")
+    assert tiers.top.publish("web1", "test.echo", 1).wait("web1")["retcode"] == 1
+
+    tiers.eu.reload(jobs_allow=["*"])
+    for minion in ("db1", "web1"):
+        wait_enrolled(tiers.top, minion, role="app")
+
+
 @on_layouts(*LAYOUTS[1:])
 def test_the_top_knows_the_lowest_tier_and_keeps_it_while_it_is_silent(tiers):
     top, region = tiers.top, tiers.eu.lower

@@ -151,6 +151,8 @@ impl World {
                 Action::PingLowerMaster => self.relay.on_ping(true, self.now),
                 Action::LookUp { lookup, .. } => self.lookups.push(lookup),
                 Action::ListRelays { .. }
+                | Action::Connect(..)
+                | Action::Disconnect(_)
                 | Action::Survey(_)
                 | Action::Inventory(_)
                 | Action::UpdateRecovery(_) => {}

@@ -44,6 +44,8 @@ function drawTiers(status) {
   relay.classList.add("self");
   if (spool) relay.append(el("span", "muted", `spool ${bytes(spool.bytes)} of ${bytes(spool.max_bytes)}`));
   if (spool?.degraded) relay.append(el("span", "bad", "the spool cannot be written"));
+  if (status.reloads.has_failed) relay.append(el("span", "bad", "the last reload failed"));
+  if (status.reloads.needs_restart.length) relay.append(el("span", "warn", "a setting needs a restart"));
   if (lower.catching_up) relay.append(el("span", "warn", "catching up from the job cache"));
   const tone = lower.connected && !lower.stalled ? "good" : "bad";
   const state = lower.stalled ? "master stalled" : "connected";
@@ -130,7 +132,8 @@ function drawTables(status) {
 
 function draw(status) {
   const restarted = previous && status.uptime_seconds <= previous.uptime_seconds;
-  if (restarted || previous?.uppers.length !== status.uppers.length) previous = null;
+  const names = (s) => s?.uppers.map((upper) => upper.name).join(" ");
+  if (restarted || names(previous) !== names(status)) previous = null;
   const connected = status.uppers.filter((upper) => upper.state === "connected" && !upper.holds_returns).length;
   if (!status.lower.connected || status.lower.stalled || connected === 0) setVerdict("bad", "Not ready", false);
   else if (connected < status.uppers.length) setVerdict("warn", "Ready, with a link down", false);

@@ -7,6 +7,7 @@
 mod id;
 mod link;
 mod lower;
+mod policy;
 mod process;
 mod relay;
 mod section;
@@ -31,7 +32,15 @@ pub fn load(dir: &Path) -> Result<Settings, Problems> {
 
 /// Like [`load`], with the command line's word over the files'.
 pub fn load_with(dir: &Path, flags: FlagOverrides) -> Result<Settings, Problems> {
-    let findings = Findings::default();
+    read_all(dir, flags, Findings::default())
+}
+
+/// Like [`load_with`], for a relay that runs. It has good settings to keep, so it takes none from half-saved files.
+pub fn load_again(dir: &Path, flags: FlagOverrides) -> Result<Settings, Problems> {
+    read_all(dir, flags, Findings { is_strict: true, ..Findings::default() })
+}
+
+fn read_all(dir: &Path, flags: FlagOverrides, findings: Findings) -> Result<Settings, Problems> {
     let config_dir = existing(dir, &findings)?;
     let master_map = files::gather(&config_dir, "master", &findings);
     let minion_map = files::gather(&config_dir, "minion", &findings);
@@ -43,8 +52,8 @@ pub fn load_with(dir: &Path, flags: FlagOverrides) -> Result<Settings, Problems>
     let minion_id = id::read(&minion, &root);
     let own = master.inside(relay::KEY);
     let id = id::own(&own).unwrap_or_else(|| minion_id.clone());
+    let uppers = uppers::read(&either, &minion);
     let mut settings = Settings {
-        uppers: uppers::read(&either, &minion),
         master_id: either.get("master_id", None),
         failover: either.get("syndic_failover", Failover::default()),
         mode: either.get("syndic_mode", Mode::default()),
@@ -55,7 +64,8 @@ pub fn load_with(dir: &Path, flags: FlagOverrides) -> Result<Settings, Problems>
         lower: lower::read(&Section::new(&[&master_map], "lower.", &findings)),
         site: id::site(&own, &id),
         id,
-        relay: relay::read(&master, &minion),
+        relay: relay::read(&master, &minion, &uppers),
+        uppers,
         notes: Vec::new(),
         origins: Vec::new(),
         config_dir,

@@ -7,7 +7,7 @@ use super::value::Setting;
 use crate::config::{Choice, LogLevel, ProcessSettings, SettingSource, Syslog, paths};
 
 /// The flags that outrank the files. Their paths start from the working directory, not from `root_dir`.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct FlagOverrides {
     pub user: Option<String>,
     pub pid_file: Option<PathBuf>,

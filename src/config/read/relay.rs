@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Section;
 use super::value::Size;
+use super::{Section, policy};
 use crate::config::yaml::Yaml;
-use crate::config::{OnViolation, RelaySettings};
+use crate::config::{OnViolation, RelaySettings, UpperMaster};
 
 pub const KEY: &str = "syndic_relay";
 
-pub fn read(master: &Section, minion: &Section) -> RelaySettings {
+pub fn read(master: &Section, minion: &Section, uppers: &[UpperMaster]) -> RelaySettings {
     let default = RelaySettings::default();
     let own = master.inside(KEY);
     let size = |key, least, default| own.at_least(key, Size(least), Size(default)).0;
@@ -24,6 +24,7 @@ pub fn read(master: &Section, minion: &Section) -> RelaySettings {
         on_violation: own.get("on_violation", default.on_violation),
         annotate: own.get("annotate", default.annotate),
         keep_cli_waiting: own.get("keep_cli_waiting", default.keep_cli_waiting),
+        jobs_allow: policy::read(&own, uppers),
         forward_user: own.get("forward_user", default.forward_user),
         allow_limited_user_options: own.get("allow_limited_user_options", default.allow_limited_user_options),
         allow_unsigned_jobs: own.get("allow_unsigned_jobs", default.allow_unsigned_jobs),

@@ -17,7 +17,9 @@ pub fn read(either: &Section, minion: &Section) -> Vec<UpperMaster> {
     };
     let port = side.read(key).unwrap_or(4506);
     let names: Vec<String> = either.read(KEY).unwrap_or_else(|| vec![DEFAULT.into()]);
-    if either.node(KEY).is_none() {
+    if either.node(KEY).is_none() && either.findings.is_strict {
+        either.problem(KEY, "is not set", "name at least one upper master");
+    } else if either.node(KEY).is_none() {
         either.note(
             KEY,
             format!("is not set, so it is Salt's default, {DEFAULT}"),

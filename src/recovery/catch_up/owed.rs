@@ -55,19 +55,20 @@ pub(super) struct UpperSearch {
     pub search: Option<Search>,
     /// The times that a pass is searching.
     searching: Option<Spans>,
+    is_gone: bool,
+}
+
+impl UpperSearch {
+    fn new(name: String) -> Self {
+        Self { salt: spool_mark::salt_of(&name), name, search: None, searching: None, is_gone: false }
+    }
 }
 
 impl CatchUp {
     /// Starts with no bookmark: what is stored by now was for the daemon before this one.
     pub fn new(uppers: impl IntoIterator<Item = String>, copies_to_all: bool, now: Clock) -> Self {
-        let upper = |name: String| UpperSearch {
-            salt: spool_mark::salt_of(&name),
-            name,
-            search: None,
-            searching: None,
-        };
         Self {
-            uppers: uppers.into_iter().map(upper).collect(),
+            uppers: uppers.into_iter().map(UpperSearch::new).collect(),
             copies_to_all,
             finished: FinishedReturns::new(now.wall.saturating_sub(HORIZON)),
             held: HeldReturns::default(),
@@ -79,6 +80,18 @@ impl CatchUp {
             changed: true,
             next_prune: now.uptime + PRUNE_INTERVAL,
         }
+    }
+
+    pub fn add_upper(&mut self, upper: UpperId, name: &str) {
+        self.uppers.grow_to(upper.index() + 1, |_| UpperSearch::new(name.into()));
+        (self.uppers[upper].is_gone, self.changed) = (false, true);
+    }
+
+    /// What a master that is gone was owed may be another's to take.
+    pub fn remove_upper(&mut self, upper: UpperId, now: Clock) {
+        let owed = self.owed_if_stopped(upper);
+        (self.uppers[upper].is_gone, self.uppers[upper].search, self.changed) = (true, None, true);
+        owed.iter().for_each(|span| self.owe(None, span, now));
     }
 
     /// The bus was lost, or could not be reached.
@@ -114,7 +127,9 @@ impl CatchUp {
 
     fn owe(&mut self, only: Option<UpperId>, span: Span, now: Clock) {
         let uppers = self.uppers.all().iter().zip(self.uppers.values_mut());
-        for (_, upper) in uppers.filter(|(index, _)| only.is_none_or(|only| only == *index)) {
+        for (_, upper) in
+            uppers.filter(|(index, upper)| !upper.is_gone && only.is_none_or(|only| only == *index))
+        {
             Search::grow(&mut upper.search, [span], now);
         }
         self.changed = true;
@@ -279,6 +294,7 @@ impl CatchUp {
             owed: self
                 .uppers
                 .iter()
+                .filter(|(_, upper)| !upper.is_gone)
                 .map(|(id, upper)| (upper.name.clone(), self.owed_if_stopped(id)))
                 .collect(),
             absences: self.absences.clone(),

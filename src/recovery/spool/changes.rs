@@ -63,6 +63,10 @@ impl Spool {
         }
     }
 
+    pub fn add_upper(&mut self, upper: UpperId, name: &str) {
+        Arc::make_mut(&mut self.uppers).grow_to(upper.index() + 1, |_| name.into());
+    }
+
     /// Gives a record found by [`SpoolFiles::open`] its id in this run.
     pub fn adopt(&mut self, upper: UpperId, id: u64, record: RecordId) {
         self.written.insert((upper, id), record);

@@ -34,12 +34,15 @@ use releases::Release;
 use wait::{Question, Wait};
 use waits::Waits;
 
-use super::action::{Action, SiteAnswer, SiteQuery};
+use super::action::{Action, SiteQuery, UnpublishedJob};
 use super::ids::{PerUpper, UpperId};
 use super::jobs::{JobOrigin, Publication};
 use super::outbox::Outbox;
 use crate::config::Settings;
 use crate::log_limit::LineBudget;
+use crate::lower::host_minion::HostMinion;
+use crate::lower::job_cache::JobProgress;
+use crate::lower::targeted::Targeted;
 use crate::salt::ids::Jid;
 use crate::salt::msgpack::{Fields, Kind};
 use crate::salt::target::Target;
@@ -71,6 +74,12 @@ impl Callers {
             is_in_a_hurry: false,
             settings,
         }
+    }
+
+    pub fn reload(&mut self, settings: Rc<Settings>) {
+        self.batches.grow_to(settings.uppers.len(), |upper| Batches::new(upper, &settings.id));
+        self.waits.releases.grow_to(settings.uppers.len());
+        self.settings = settings;
     }
 
     /// Sees each publication the moment it arrives, since the answer to a question may not wait.
@@ -176,27 +185,22 @@ impl Callers {
         }
     }
 
-    pub fn on_surveyed(&mut self, answer: SiteAnswer, cx: &mut CallersContext) {
-        match answer {
-            SiteAnswer::HostMinion(jid, host_minion) => {
-                let Some(job) = cx.jobs.get(jid.as_str()) else { return };
-                self.waits
-                    .with(job, cx.site, cx.outbox, cx.now, |wait, cx| wait.on_host_minion(host_minion, cx));
-            }
-            SiteAnswer::Targeted(job, targeted) => {
-                not_run::tell_caller(&job, targeted, &mut self.lists, &mut self.waits, &self.settings.id, cx)
-            }
-            SiteAnswer::Progress(asked_about, jobs) => {
-                jobs.iter()
-                    .for_each(|progress| resume::take_up(progress, &mut self.waits, &self.settings, cx));
-                if let Some((jid, question)) =
-                    asked_about.and_then(|jid| self.early_questions.remove_entry(&jid))
-                    && let Some(job) = cx.jobs.get(jid.as_str())
-                {
-                    self.waits
-                        .with(job, cx.site, cx.outbox, cx.now, |wait, cx| wait.on_question(question, cx));
-                }
-            }
+    pub fn on_host_minion(&mut self, jid: &Jid, host_minion: HostMinion, cx: &mut CallersContext) {
+        let Some(job) = cx.jobs.get(jid.as_str()) else { return };
+        self.waits.with(job, cx.site, cx.outbox, cx.now, |wait, cx| wait.on_host_minion(host_minion, cx));
+    }
+
+    /// See [`not_run::tell_caller`].
+    pub fn on_targeted(&mut self, job: &UnpublishedJob, targeted: Targeted, cx: &mut CallersContext) -> bool {
+        not_run::tell_caller(job, targeted, &mut self.lists, &mut self.waits, &self.settings.id, cx)
+    }
+
+    pub fn on_progress(&mut self, asked_about: Option<Jid>, jobs: &[JobProgress], cx: &mut CallersContext) {
+        jobs.iter().for_each(|progress| resume::take_up(progress, &mut self.waits, &self.settings, cx));
+        if let Some((jid, question)) = asked_about.and_then(|jid| self.early_questions.remove_entry(&jid))
+            && let Some(job) = cx.jobs.get(jid.as_str())
+        {
+            self.waits.with(job, cx.site, cx.outbox, cx.now, |wait, cx| wait.on_question(question, cx));
         }
     }
 

@@ -17,7 +17,7 @@ use crate::salt::msgpack::{Fields, MapBuilder, Pack, Raw, Value, map_header};
 use crate::salt::target::{Match, MinionData};
 use crate::salt::time::Now;
 
-/// Tells the caller of a job that was not published whom it was meant for.
+/// Tells the caller of a job that was not published whom it was meant for. Says whether that may be anybody here.
 pub fn tell_caller(
     unpublished: &UnpublishedJob,
     targeted: Targeted,
@@ -25,9 +25,22 @@ pub fn tell_caller(
     waits: &mut Waits,
     relay_id: &str,
     cx: &mut CallersContext,
+) -> bool {
+    let targeted = concerned(unpublished, targeted, &cx.site.relays_below);
+    let concerns_site = targeted.may_be_more || !targeted.minions.is_empty();
+    name_minions(unpublished, targeted, lists, waits, relay_id, cx);
+    concerns_site
+}
+
+fn name_minions(
+    unpublished: &UnpublishedJob,
+    Targeted { mut minions, may_be_more }: Targeted,
+    lists: &mut MinionLists,
+    waits: &mut Waits,
+    relay_id: &str,
+    cx: &mut CallersContext,
 ) {
     let UnpublishedJob { upper, jid, .. } = unpublished;
-    let Targeted { mut minions, may_be_more } = concerned(unpublished, targeted, &cx.site.relays_below);
     let Some(job) = cx.jobs.get(jid.as_str()) else { return };
     if unpublished.end.is_none() && job.is_accounted_for {
         return;
@@ -35,7 +48,7 @@ pub fn tell_caller(
     let is_batch = job.publications > 1;
     // A minion that has another master may have had the job from there, unless that one refuses it as well.
     let surely_not_run = unpublished.end.as_ref().filter(|(fate, _)| match fate {
-        JobFate::Refused => true,
+        JobFate::Refused | JobFate::Forbidden => true,
         JobFate::Unconfirmed => false,
         _ => !waits.has_shared_minions(),
     });

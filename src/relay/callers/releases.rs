@@ -39,6 +39,10 @@ impl Releases {
         Self { setting: settings.relay.keep_cli_waiting, uppers }
     }
 
+    pub fn grow_to(&mut self, uppers: usize) {
+        self.uppers.grow_to(uppers, |_| KnownRelease::default());
+    }
+
     pub fn of(&self, upper: UpperId) -> Release {
         self.uppers[upper].release
     }

@@ -66,6 +66,10 @@ impl AdmittedJob {
 
     /// Asks whom the job is meant for. `end` is its fate with the cause, if it has one.
     pub fn survey(&self, end: Option<(JobFate, String)>) -> Action {
+        Action::Survey(SiteQuery::Targeted(self.unpublished(end).into()))
+    }
+
+    pub fn unpublished(&self, end: Option<(JobFate, String)>) -> UnpublishedJob {
         let load = self.publish.load();
         let parsed = Value::parse(&load).ok();
         let target = parsed.map_or(Target::Opaque, Target::of);
@@ -73,9 +77,7 @@ impl AdmittedJob {
         let is_for_all = |rule: Value| rule.as_str().is_some_and(|rule| !rule.starts_with('@'));
         let rules = parsed.and_then(|load| load.get("kwargs")?.get("auth_list"));
         let is_limited = rules.is_some_and(|rules| !rules.items().any(is_for_all));
-        let (upper, jid) = (self.upper, self.jid.clone());
-        Action::Survey(SiteQuery::Targeted(
-            UnpublishedJob { upper, jid, target, load, is_limited, end }.into(),
-        ))
+        let (upper, jid, fun, user) = (self.upper, self.jid.clone(), self.fun.clone(), self.user.clone());
+        UnpublishedJob { upper, jid, fun, user, target, load, is_limited, end }
     }
 }

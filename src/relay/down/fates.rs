@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::admitted::{AdmittedJob, JobPurpose};
 use crate::queue::ItemFlags;
-use crate::relay::action::RecoveryUpdate;
+use crate::relay::action::{RecoveryUpdate, UnpublishedJob};
 use crate::relay::counts::{Reason, ReasonCounts};
 use crate::relay::ids::{PerUpper, UpperId};
 use crate::relay::jobs::{HistoryChange, JobFate, JobTable, PublishState};
@@ -83,23 +83,52 @@ impl JobFates {
             JobPurpose::Question => {}
             JobPurpose::Poll => return tracing::debug!("Poll {} was not published: {why}", job.jid),
         }
-        let AdmittedJob { upper, jid, fun, user, run, .. } = job;
-        let name = outbox.name(upper);
-        self.counts[upper]
-            .warn(fate, format_args!("Job {jid} ({fun}, by {user}) from {name} was not published: {why}"));
         // A job that surely did not run may come again.
         let is_withdrawn = fate != JobFate::Unconfirmed;
         if is_withdrawn {
-            change_history(HistoryChange::Withdrawn { run }, jobs, outbox);
+            change_history(HistoryChange::Withdrawn { run: job.run }, jobs, outbox);
         }
-        if let Some(mut job) = jobs.get_mut(jid.as_str()) {
+        if let Some(mut job) = jobs.get_mut(job.jid.as_str()) {
             job.publish_state = PublishState::Ended(fate);
             job.publications = job.publications.saturating_sub(is_withdrawn.into());
         }
+        if fate != JobFate::Forbidden {
+            self.announce(&job.unpublished(Some((fate, why.into()))), outbox, now);
+        }
+    }
+
+    /// A site gets the jobs of all other sites too. So one that its policy forbids is a refusal only if it
+    /// `concerns_site`.
+    pub fn on_targeted(
+        &mut self,
+        job: &UnpublishedJob,
+        concerns_site: bool,
+        jobs: &mut JobTable,
+        outbox: &mut Outbox,
+        now: Now,
+    ) {
+        match job.end {
+            Some((JobFate::Forbidden, _)) if concerns_site => self.announce(job, outbox, now),
+            Some((JobFate::Forbidden, _)) => {
+                self.counts[job.upper]
+                    .trace(JobFate::NoMatch, format_args!("Job {} is for no minion below", job.jid));
+                if let Some(mut job) = jobs.get_mut(job.jid.as_str()) {
+                    job.publish_state = PublishState::Ended(JobFate::NoMatch);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn announce(&mut self, job: &UnpublishedJob, outbox: &mut Outbox, now: Now) {
+        let UnpublishedJob { upper, jid, fun, user, end: Some((fate, why)), .. } = job else { return };
+        let name = outbox.name(*upper);
+        self.counts[*upper]
+            .warn(*fate, format_args!("Job {jid} ({fun}, by {user}) from {name} was not published: {why}"));
         let mut data = MapBuilder::new();
         data.put("jid", jid).put("fun", fun).put("user", user).put("reason", fate.name()).put("message", why);
         let event = outbox.own_event("refused", data, ItemFlags::empty(), now);
-        outbox.push_express(upper, event, now);
+        outbox.push_express(*upper, event, now);
     }
 }
 

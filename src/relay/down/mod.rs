@@ -1,12 +1,13 @@
 //! The way down, from an upper master's publication to the lower master's request port.
 //!
 //! ```text
-//! parse ──► arrived ──► admit: not looped, not run before ──► publish queue ──► fates
-//!     the relay's own polls, and asks for relays below ───────┘
+//! parse ──► arrived ──► admit: not looped, not run before, allowed ──► publish queue ──► fates
+//!     the relay's own polls, and asks for relays below ────────────────┘
 //! ```
 
 mod admitted;
 mod fates;
+mod policy;
 mod publish_queue;
 mod request;
 mod site_terms;
@@ -19,6 +20,7 @@ use admitted::{AdmittedJob, JOB_OVERHEAD, JobPurpose};
 use fates::{JobFates, change_history};
 use publish_queue::PublishQueue;
 
+use super::action::UnpublishedJob;
 use super::callers::{Callers, CallersContext};
 use super::enrolment::Enrolment;
 use super::ids::UpperId;
@@ -28,6 +30,7 @@ use super::outbox::Outbox;
 use super::site::Site;
 use crate::config::{OnViolation, Settings};
 use crate::inventory::{ASK_FUNCTION, Ask};
+use crate::lower::targeted::Targeted;
 use crate::salt::ids::Jid;
 use crate::salt::publish::Published;
 use crate::salt::time::Now;
@@ -88,6 +91,11 @@ impl Downstream {
         }
     }
 
+    pub fn reload(&mut self, settings: Rc<Settings>) {
+        self.fates.counts.grow_to(settings.uppers.len(), |_| Default::default());
+        self.settings = settings;
+    }
+
     /// How many jobs have come and have no fate yet.
     pub fn count(&self) -> usize {
         self.arrived.len() + self.queue.count()
@@ -133,7 +141,11 @@ impl Downstream {
     fn on_asks(&mut self, upper: UpperId, publication: &Publication, cx: &mut DownContext) {
         let (jid, name, counts) = (&publication.jid, cx.outbox.name(upper), &mut self.fates.counts[upper]);
         let onward = match Ask::all_in(&publication.fields()) {
-            Ok(asks) => cx.enrolment.on_asks(upper, asks),
+            Ok(mut asks) => {
+                let allowance = policy::allowance(upper, &self.settings, cx.outbox);
+                asks.iter_mut().for_each(|ask| ask.is_without_grains |= !allowance.covers_grains());
+                cx.enrolment.on_asks(upper, asks)
+            }
             Err(why) => {
                 return counts
                     .warn(JobFate::Malformed, format_args!("Did not answer job {jid} from {name}: {why}"));
@@ -208,6 +220,7 @@ impl Downstream {
 
         let (callers, callers_cx) = cx.callers();
         callers.on_admitted(upper, &publication, &mut CallersContext { now: at, ..callers_cx });
+        let allowance = policy::allowance(upper, &self.settings, cx.outbox);
         let admitted = AdmittedJob {
             upper,
             jid: jid.clone(),
@@ -215,11 +228,19 @@ impl Downstream {
             user: fields.text("user").unwrap_or_default().to_owned(),
             run,
             deadline: at.mono + publication.timeout(),
-            publish: request::for_lower_master(&publication, cx.outbox.name(upper), &self.settings),
+            publish: request::for_lower_master(
+                &publication,
+                cx.outbox.name(upper),
+                allowance,
+                &self.settings,
+            ),
             arrived: at.mono,
             purpose: if publication.asks_about().is_some() { JobPurpose::Question } else { JobPurpose::Work },
             is_named_above: false,
         };
+        if let Some(why) = policy::objection(&publication, upper, &self.settings, cx.outbox) {
+            return self.fates.give_up(admitted, JobFate::Forbidden, &why, cx.jobs, cx.outbox, cx.now);
+        }
         let waiting = self.queue.bytes();
         if waiting > 0 && self.arrived_bytes + waiting + admitted.bytes() > MAX_WAITING_BYTES {
             let why = "too many jobs wait for the lower master";
@@ -258,6 +279,15 @@ impl Downstream {
             callers.on_published(&job.jid, minions, &mut cx);
         }
         self.fates.on_answer(job, answer, cx.jobs, cx.outbox, cx.now);
+    }
+
+    /// Takes the minions that a job which was not published was meant for.
+    pub fn on_targeted(&mut self, job: &UnpublishedJob, targeted: Targeted, cx: &mut DownContext) {
+        let (callers, mut callers_cx) = cx.callers();
+        // The minions further down are known only in part.
+        let concerns_site =
+            callers.on_targeted(job, targeted, &mut callers_cx) || self.settings.lower.order_masters;
+        self.fates.on_targeted(job, concerns_site, cx.jobs, cx.outbox, cx.now);
     }
 
     /// Gives up on the jobs whose time has run out, and has the minions named of those that are held.

@@ -1,7 +1,7 @@
 //! The requests that publish a job below: an upper master's, or one of the relay's own.
 
 use super::site_terms::SiteTerms;
-use crate::config::Settings;
+use crate::config::{Allowance, Settings};
 use crate::inventory::{ASK_FUNCTION, Ask};
 use crate::relay::callers::Poll;
 use crate::relay::jobs::Publication;
@@ -15,10 +15,26 @@ const OPTIONS: [&str; 7] = ["metadata", "delimiter", "ret_config", "start_event"
 /// Options that can write files as root, and so would widen an ACL.
 const POWERFUL_OPTIONS: [&str; 3] = ["ret_kwargs", "module_executors", "executor_opts"];
 
+/// A returner runs code that no function's name shows, and sends results wherever its config says.
+const RETURNER_OPTIONS: [&str; 2] = ["ret", "ret_config"];
+
 /// `origin` is the upper master's name.
-pub fn for_lower_master(job: &Publication, origin: &str, settings: &Settings) -> Publish {
+pub fn for_lower_master(
+    job: &Publication,
+    origin: &str,
+    allowance: Allowance,
+    settings: &Settings,
+) -> Publish {
     let fields = job.fields();
-    let get = |key| fields.get(key);
+    let stays_above = |key: &str| {
+        allowance.is_limited() && (POWERFUL_OPTIONS.contains(&key) || RETURNER_OPTIONS.contains(&key))
+    };
+    let get = |key| fields.get(key).filter(|_| !stays_above(key));
+    for key in POWERFUL_OPTIONS.into_iter().chain(RETURNER_OPTIONS) {
+        if stays_above(key) && fields.get(key).is_some_and(Value::is_truthy) {
+            tracing::warn!("Left {key} out of job {}: it could widen jobs_allow", job.jid);
+        }
+    }
     // An empty list would also lift the limits that the lower master itself puts on this user.
     let auth_list = get("auth_list").filter(|rules| rules.is_truthy());
     let site = SiteTerms::new(&settings.site);
@@ -51,7 +67,9 @@ pub fn for_lower_master(job: &Publication, origin: &str, settings: &Settings) ->
         .put("to", job.timeout().as_secs().saturating_sub(1).max(1))
         .put("kwargs", kwargs);
     match &settings.lower.ext_job_cache {
-        Some(cache) => load.put("ret", returners_with(fields.text("ret").unwrap_or_default(), cache)),
+        Some(cache) => {
+            load.put("ret", returners_with(get("ret").and_then(Value::as_str).unwrap_or_default(), cache))
+        }
         None => load.put("ret", Raw(get("ret").map_or(b"\xa0", Value::raw))),
     };
     let (fields, body) = load.into_parts();

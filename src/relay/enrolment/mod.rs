@@ -46,6 +46,8 @@ pub struct Enrolment {
     /// Why the last scan failed.
     failure: Option<String>,
     has_changed: bool,
+    /// Whether the next scan is to begin a new epoch, which makes each engine ask.
+    wants_new_epoch: bool,
     next_news: Instant,
     first_epoch: u32,
     dropped: u64,
@@ -69,6 +71,7 @@ impl Enrolment {
             running: None,
             failure: None,
             has_changed: false,
+            wants_new_epoch: false,
             next_news: now,
             // The seed is secret, and an epoch is not.
             first_epoch: openssl::sha::sha256(&seed.to_le_bytes())
@@ -79,6 +82,17 @@ impl Enrolment {
             drop_log: LineBudget::default(),
             settings,
         }
+    }
+
+    pub fn reload(&mut self, settings: Rc<Settings>) {
+        let gets_grains = |settings: &Settings, name| settings.relay.jobs_allow.of(name).covers_grains();
+        let mut names = self.settings.uppers.iter().map(|upper| upper.name.as_str());
+        if names.any(|name| gets_grains(&self.settings, name) != gets_grains(&settings, name)) {
+            // What waits was judged by the old policy. An engine repeats an ask that gets no answer.
+            (self.asks, self.passed_on, self.wants_new_epoch) = (VecDeque::new(), PassedOn::default(), true);
+            self.scans.hurry();
+        }
+        self.settings = settings;
     }
 
     /// Takes the asks that are for this relay, and gives those to pass on.
@@ -234,7 +248,9 @@ impl Enrolment {
         InventoryTask::Answer(Arc::clone(roster), ask)
     }
 
-    fn on_rescanned(&mut self, roster: Roster, site: &mut Site) {
+    fn on_rescanned(&mut self, mut roster: Roster, site: &mut Site) {
+        roster.cursor.epoch =
+            roster.cursor.epoch.wrapping_add(std::mem::take(&mut self.wants_new_epoch).into());
         let earlier = site.roster.as_deref();
         for note in
             roster.notes.iter().filter(|note| earlier.is_none_or(|earlier| !earlier.notes.contains(note)))

@@ -26,6 +26,10 @@ impl ScanSchedule {
             || (tag.starts_with("salt/") && tag.ends_with("/start"));
     }
 
+    pub fn hurry(&mut self) {
+        self.is_hurried = true;
+    }
+
     pub fn is_due(&self, has_asks: bool, now: Instant) -> bool {
         let Some((ended, took)) = self.last else { return true };
         let early = (took * REST).clamp(LEAST_PAUSE, INTERVAL);

@@ -50,8 +50,12 @@ pub fn run_key(jid: &str, digest: u64) -> u64 {
 
 impl JobHistory {
     pub fn new(uppers: &[UpperMaster]) -> Self {
-        let uppers = uppers.iter().map(|upper| xxh3_64(upper.name.as_bytes())).collect();
-        Self { uppers, generations: Default::default() }
+        Self { uppers: uppers.iter().map(name_hash).collect(), generations: Default::default() }
+    }
+
+    /// `uppers` begin with those that it has.
+    pub fn add_uppers(&mut self, uppers: &[UpperMaster]) {
+        self.uppers.grow_to(uppers.len(), |upper| name_hash(&uppers[upper.index()]));
     }
 
     pub fn has_run(&self, run: u64) -> bool {
@@ -85,4 +89,8 @@ impl JobHistory {
             }
         }
     }
+}
+
+fn name_hash(upper: &UpperMaster) -> u64 {
+    xxh3_64(upper.name.as_bytes())
 }

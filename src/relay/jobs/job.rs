@@ -82,6 +82,8 @@ reasons! {
         NoMatch = "no_match",
         /// By the lower master's ACL or blacklist.
         Refused = "refused",
+        /// By the site's own policy.
+        Forbidden = "forbidden",
         /// Its timeout passed while the lower master was away or stalled.
         Expired = "expired",
         Overflow = "overflow",

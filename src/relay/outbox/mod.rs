@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! Outbox ── Router                 which masters, and failover
+//!    │         └── Membership      which masters there are
 //!    └───── Uplink, one for each   record and list before returns; the state of the link
 //!              ├── CountedQueue    what waits, and the counts
 //!              └── Sender          requests in flight, their pace, and retries
@@ -10,6 +11,7 @@
 mod batch_size;
 mod counted_queue;
 mod heartbeats;
+mod membership;
 mod pace;
 mod records;
 mod router;
@@ -23,7 +25,7 @@ pub use records::gate;
 use router::Router;
 use uplink::Uplink;
 
-use super::action::{Action, Actions};
+use super::action::{Action, Actions, RecoveryUpdate};
 use super::annotation;
 use super::ids::{PerUpper, UpperId, UpperSet};
 use super::jobs::{Job, JobTable};
@@ -43,6 +45,7 @@ pub const BEHIND_RETURNS: u64 = 500;
 pub struct Outbox {
     links: PerUpper<Uplink>,
     router: Router,
+    limits: RelayLimits,
     actions: Actions,
     relay_id: String,
     annotates: bool,
@@ -54,12 +57,57 @@ impl Outbox {
         let link = |index| Uplink::new(settings, UpperId::new(index), limits, now);
         Self {
             links: (0..settings.uppers.len()).map(link).collect(),
-            router: Router::new(settings, seed),
+            router: Router::new(settings, seed, now),
+            limits,
             actions: Actions::new(),
             relay_id: settings.id.clone(),
             annotates: settings.relay.annotate,
             has_stopped_sending: false,
         }
+    }
+
+    /// `settings` have each master that this run has met, and `list` those that are to be served from now on.
+    pub fn reload(&mut self, settings: &Settings, list: &[UpperId], now: Instant) {
+        self.links.grow_to(settings.uppers.len(), |upper| Uplink::new(settings, upper, self.limits, now));
+        let members = &mut self.router.members;
+        let (were_listed, were_linked) = (members.listed(), members.linked());
+        members.change(list.iter().copied(), now + settings.relay.drain_timeout, now);
+        for upper in were_listed.without(members.listed()).iter() {
+            let (name, time) = (&self.links[upper].queue.name, settings.relay.drain_timeout);
+            tracing::warn!(
+                "{name} has left syndic_master: its jobs are refused, and its link ends in {time:?}"
+            );
+        }
+        for upper in members.linked().without(were_linked).iter() {
+            let master = settings.uppers[upper.index()].clone();
+            self.actions.push_back(RecoveryUpdate::UpperAdded(upper, master.name.clone()).into());
+            self.actions.push_back(Action::Connect(upper, master));
+        }
+        self.router.search_again(self.links.all());
+    }
+
+    /// Ends the link of a master that has left and has had its time. Gives it, and how many plain events are lost.
+    pub fn close_link(&mut self, jobs: &mut JobTable, now: Now) -> Option<(UpperId, u64)> {
+        let gone = self.router.members.take_gone(|upper| self.links[upper].awaits_answers(), now.mono)?;
+        self.links[gone].abandon_requests(jobs, now.mono, &mut self.actions);
+        let events = self.router.bequeath(gone, &mut self.links, jobs, now, &mut self.actions);
+        self.actions.extend([RecoveryUpdate::UpperGone(gone).into(), Action::Disconnect(gone)]);
+        Some((gone, events))
+    }
+
+    /// The masters that `syndic_master` names now.
+    pub fn listed(&self) -> UpperSet {
+        self.router.members.listed()
+    }
+
+    /// Those in their order, and then the ones that have left it and still have a link.
+    pub fn linked(&self) -> impl Iterator<Item = UpperId> {
+        self.router.members.linked_in_order()
+    }
+
+    /// See [`Router::owner`].
+    pub fn owner(&self, job: &Job) -> Option<UpperId> {
+        self.router.owner(job)
     }
 
     pub fn links(&self) -> &PerUpper<Uplink> {
@@ -75,7 +123,7 @@ impl Outbox {
     }
 
     pub fn queues(&self) -> impl Iterator<Item = &Queue> {
-        self.links.values().map(|link| &link.queue.lanes)
+        self.linked().map(|upper| self.queue(upper))
     }
 
     /// The size of the largest item that every upper master can be sent.
@@ -101,7 +149,7 @@ impl Outbox {
     /// The upper master that a return's `master_id` names.
     pub fn named_by(&self, fields: &Fields) -> Option<UpperId> {
         let master_id = fields.text("master_id")?;
-        self.links.find(|link| link.queue.name == master_id)
+        self.linked().find(|&upper| self.name(upper) == master_id)
     }
 
     pub fn route(&mut self, job: &mut Job, named: Option<UpperId>) -> UpperSet {
@@ -116,7 +164,7 @@ impl Outbox {
     }
 
     pub fn push(&mut self, uppers: UpperSet, item: Item, track: Track, now: Now) {
-        for (upper, item) in copies(uppers, item) {
+        for (upper, item) in copies(uppers.and(self.router.members.linked()), item) {
             self.links[upper].queue.push(item, track, now.mono, &mut self.actions);
         }
     }
@@ -127,7 +175,7 @@ impl Outbox {
     }
 
     pub fn push_heartbeat(&mut self, uppers: UpperSet, item: Item, interval: Duration, now: Now) {
-        for (upper, item) in copies(uppers, item) {
+        for (upper, item) in copies(uppers.and(self.router.members.linked()), item) {
             self.links[upper].push_heartbeat(item, interval, now.mono, &mut self.actions);
         }
     }
@@ -138,7 +186,7 @@ impl Outbox {
     }
 
     pub fn push_return(&mut self, uppers: UpperSet, job: &mut Job, item: Item, received: Now) {
-        for (upper, item) in copies(uppers, item) {
+        for (upper, item) in copies(uppers.and(self.router.members.linked()), item) {
             self.links[upper].push_return(job, item, received, &mut self.actions);
         }
     }
@@ -188,8 +236,10 @@ impl Outbox {
 
     /// Asks for each request that may go now.
     pub fn start_requests(&mut self, jobs: &JobTable, now: Now) {
-        if !self.has_stopped_sending {
-            self.links.values_mut().for_each(|link| link.start_requests(jobs, now, &mut self.actions));
+        let members = &self.router.members;
+        let may_send = |upper: &UpperId| !self.has_stopped_sending && !members.is_closing(*upper, now.mono);
+        for upper in members.linked_in_order().filter(may_send) {
+            self.links[upper].start_requests(jobs, now, &mut self.actions);
         }
     }
 

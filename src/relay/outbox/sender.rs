@@ -104,6 +104,10 @@ impl Sender {
         self.in_flight.len()
     }
 
+    pub fn tickets_in_flight(&self) -> Vec<u64> {
+        self.in_flight.iter().map(|batch| batch.ticket).collect()
+    }
+
     pub fn items_in_flight(&self) -> impl Iterator<Item = &QueuedItem> {
         self.in_flight.iter().flat_map(|batch| &batch.items)
     }

@@ -201,6 +201,13 @@ impl Uplink {
         }
     }
 
+    /// Gives up on the requests in flight, since the link is about to end.
+    pub fn abandon_requests(&mut self, jobs: &mut JobTable, now: Instant, actions: &mut Actions) {
+        for ticket in self.sender.tickets_in_flight() {
+            self.on_outcome(ticket, &Outcome::Unknown("its link was closed".into()), jobs, now, actions);
+        }
+    }
+
     /// Makes up for an item that will arrive late or never, if it is a job's record or stood in for one.
     pub fn do_without(&mut self, item: &Item, jobs: &mut JobTable) {
         let needs_another = match item.kind() {

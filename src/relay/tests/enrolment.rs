@@ -188,3 +188,27 @@ fn a_term_that_names_the_site_becomes_a_star_in_a_target_and_in_an_acl() {
         assert_eq!(job["kwargs"]["auth_list"], json!([{"*": ["a"]}, {"G@relay_site:ams1": ["b"]}, "c"]));
     }
 }
+
+#[test]
+fn grains_go_up_only_while_the_policy_allows_them_and_a_change_has_all_read_again() {
+    let has_grains = |rig: &Rig| {
+        let body = proofs(rig, 0).pop().unwrap();
+        body.windows(4).any(|word| word == b"role")
+    };
+    let (mut rig, _folders) = site();
+    ask_with(&mut rig, json!({}), json!({}));
+    for allowed in ["test.ping", "grains.*"] {
+        let read = json!({"cursor": last(&rig, "page", "cursor"), "digest": last(&rig, "page", "digest")});
+        rig.reload(&[0, 1], |settings| {
+            settings.relay.jobs_allow = super::policy::allowing("top0", &[allowed])
+        });
+        rig.wait(seconds(2));
+        assert_ne!(last(&rig, "news", "cursor"), read["cursor"]);
+        ask_with(&mut rig, read, json!({}));
+        assert_eq!((last(&rig, "page", "is_first"), has_grains(&rig)), (json!(true), allowed == "grains.*"));
+
+        ask_with(&mut rig, json!({"path": ["relay", "below"]}), json!({}));
+        let onward = &rig.published()[0]["arg"][0]["asks"][0];
+        assert_eq!(onward["is_without_grains"], allowed == "test.ping");
+    }
+}

@@ -11,6 +11,8 @@ mod lists;
 mod lookups;
 pub mod master;
 mod not_run;
+mod policy;
+mod reloads;
 mod returns;
 mod routes;
 mod status;

@@ -20,7 +20,7 @@ use crate::salt::publish::ORIGIN_KEY;
 /// Queues the event for each upper master that has not had it, or says why it stays below.
 pub fn forward(event: &Event, settings: &Settings, cx: &mut UpContext) -> Result<(), Filtered> {
     let Event { tag, fields } = event;
-    let mut uppers = cx.rings.pass_event(event, cx.outbox).ok_or(Filtered::Looped)?;
+    let mut uppers = cx.rings.pass_event(event, cx.outbox).ok_or(Filtered::Looped)?.and(cx.outbox.listed());
     // An engine above fires these by itself.
     if is_site_state(tag) {
         uppers = uppers.without(cx.site.uppers_with_engine());

@@ -49,5 +49,7 @@ reasons! {
         Quarantined = "quarantined",
         /// Only the job cache knew its upper master, and too many events waited for that.
         NoRoom = "waiting_room_full",
+        /// It waited for an upper master whose link a reload has ended.
+        MasterGone = "master_gone",
     }
 }

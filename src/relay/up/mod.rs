@@ -66,6 +66,19 @@ impl Upstream {
         }
     }
 
+    pub fn reload(&mut self, settings: Rc<Settings>) {
+        self.resolver.reload(settings.clone());
+        self.settings = settings;
+    }
+
+    /// Counts the plain events that were still waiting for an upper master when its link ended.
+    pub fn on_master_gone(&mut self, name: &str, events: u64) {
+        if events > 0 {
+            let message = format_args!("Dropped {events} events that waited for {name}");
+            self.left_out.skipped.warn_of(Skipped::MasterGone, events, message);
+        }
+    }
+
     pub fn on_event(&mut self, body: &[u8], source: Source, cx: &mut UpContext) {
         self.events_read += u64::from(source == Source::Bus);
         let event = match Event::parse(body) {

@@ -48,6 +48,10 @@ impl Resolver {
         Self { room: WaitingRoom::new(waiting_room_bytes), health: CacheHealth::default(), settings }
     }
 
+    pub fn reload(&mut self, settings: Rc<Settings>) {
+        self.settings = settings;
+    }
+
     pub fn awaits_record(&self, jid: &Jid) -> bool {
         self.room.is_open(|| Lookup::Record(jid.clone()))
     }

@@ -67,7 +67,7 @@ impl ReturnForwarder {
         cx.callers.waits.on_return(job, ret.minion, cx.site, cx.outbox, cx.now);
 
         let named = cx.outbox.named_by(ret.fields);
-        let is_bound = matches!(job.origin, JobOrigin::Upper(_)) || named.is_some();
+        let is_bound = cx.outbox.owner(job).is_some() || named.is_some();
         let mut uppers = cx.outbox.route(job, named).and(allowed);
         if uppers == UpperSet::NONE {
             return withhold(ret, Filtered::Looped, left_out, cx.outbox);

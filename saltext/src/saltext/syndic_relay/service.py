@@ -153,6 +153,10 @@ class Service:
             for renamed in self._enrolment.tree(site) if site.names else ():
                 renamed.is_stale |= renamed is not site or not page.is_first
             site.names = message.names
+        # The relay's policy may have changed, and with it what the sites below it may send.
+        for below in self._enrolment.tree(site) if page.is_first else ():
+            if below is not site:
+                self._asks.on_sign_of_life(below.path, now)
         if not page.minions.keys() <= site.minions.keys() or page.is_first:
             # The relay helps callers with a new minion until it hears that this master has it.
             self._told.pop(site, None)

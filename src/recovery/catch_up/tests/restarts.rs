@@ -120,3 +120,16 @@ fn the_marks_of_a_version_1_spool_are_taken_over_unless_the_bookmark_is_newer() 
     site.hand_over(None);
     assert_eq!(site.caught_up(A), ["missed", "down", "dropped"]);
 }
+
+#[test]
+fn what_a_master_that_has_left_was_owed_goes_to_one_that_was_added() {
+    let (mut site, added) = (Site::new(), UpperId::new(2));
+    site.deliver("delivered");
+    site.store("dropped", &[Step::Read, Step::Missed(Some(A))]);
+    site.catch_up.add_upper(added, "c");
+    site.catch_up.remove_upper(A, site.now);
+    assert_eq!((site.caught_up(A), site.caught_up(added)), (vec![], vec!["dropped".into()]));
+    site.miss("in a gap");
+    site.end_gap();
+    assert_eq!((site.caught_up(A), site.caught_up(added)), (vec![], vec!["in a gap".into()]));
+}

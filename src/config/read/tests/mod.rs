@@ -1,3 +1,5 @@
+mod policy;
+
 use std::fs;
 use std::time::Duration;
 
