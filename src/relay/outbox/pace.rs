@@ -13,6 +13,7 @@
 //! its workers in turn, busy or not, so one long batch holds up other senders even while a worker is idle. So the
 //! first batch on a new connection holds one item, and batches are sized by their time until the master is calm.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 /// A master whose queue takes longer than this is crowded.
@@ -46,10 +47,17 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 /// The link's delay is taken to grow by this share of the time that passes, so that a new, longer route is learnt.
 const DRIFT: u32 = 1000;
 
+/// A crowd's queue never stands still. So this many measurements in a row that differ by less than this are the
+/// link's delay, however long.
+const STEADY_COUNT: usize = 5;
+const STEADY_SPREAD: Duration = Duration::from_millis(40);
+
 /// When the backlog for one master may go.
 pub struct Pace {
     /// The quickest answer, and when that was last worked out.
     link_delay: Option<(Duration, Instant)>,
+    /// What the latest probes took.
+    measured: VecDeque<Duration>,
     linked_at: Option<Instant>,
     /// When the master was last crowded, or the connection new.
     crowded_at: Option<Instant>,
@@ -77,6 +85,7 @@ impl Pace {
     pub fn new(seed: u64) -> Self {
         Self {
             link_delay: None,
+            measured: VecDeque::new(),
             linked_at: None,
             crowded_at: None,
             served_at: None,
@@ -133,6 +142,9 @@ impl Pace {
     }
 
     pub fn on_probe_answered(&mut self, took: Duration, now: Instant) {
+        if let Some(delay) = self.steady_delay(took) {
+            (self.link_delay, self.pause) = (Some((delay, now)), Duration::ZERO);
+        }
         let waited = self.time_in_queue(took, now);
         let wanted = (waited.saturating_sub(CROWDED) * PAUSE_PER_WAIT).min(LONGEST_PAUSE);
         let share = if wanted > self.pause { RISE } else { FALL };
@@ -161,6 +173,15 @@ impl Pace {
 
     fn after_a_pause(&mut self, now: Instant) -> PaceStep {
         PaceStep::Measurement(now + self.pause.mul_f64(2. * self.random.f64()))
+    }
+
+    /// Notes what a probe took. Gives the link's delay if the latest ones show that it has grown.
+    fn steady_delay(&mut self, took: Duration) -> Option<Duration> {
+        self.measured.push_back(took);
+        self.measured.drain(..self.measured.len().saturating_sub(STEADY_COUNT));
+        let (least, most) = (*self.measured.iter().min()?, *self.measured.iter().max()?);
+        let is_steady = self.measured.len() == STEADY_COUNT && most - least < STEADY_SPREAD;
+        (is_steady && least > self.link_delay?.0 + STEADY_SPREAD).then_some(least)
     }
 
     fn time_in_queue(&mut self, took: Duration, now: Instant) -> Duration {

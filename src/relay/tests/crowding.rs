@@ -123,20 +123,36 @@ fn one_backlog_alone_is_hardly_slowed() {
     assert!(drain(1, 10_000, LIGHT).1 > 0.9);
 }
 
-#[test]
-fn a_backlog_goes_on_under_a_master_that_stays_crowded() {
-    let mut rig = relay_with_backlog(0, 5);
-    let (ticket, _) = rig.next_request(0).unwrap();
+/// How long a backlog takes alone, if the first answer comes at once and each later one after the next `delay`.
+fn time_to_drain(returns: usize, mut delay: impl FnMut() -> Duration) -> Duration {
+    let mut rig = relay_with_backlog(0, returns);
+    let (began, (ticket, _)) = (rig.now.mono, rig.next_request(0).unwrap());
     rig.end_request(0, ticket, Outcome::Done);
-    for _ in 0..100 {
+    while !rig.relay.is_drained() && rig.now.mono < began + seconds(3600) {
         let flying = super::delivery::requests(&mut rig);
-        rig.now = rig.now + seconds(3);
+        rig.now = rig.now + if flying.is_empty() { TICK } else { delay() };
         for (ticket, request) in flying {
             let outcome = rig.uppers[0].handle(&request);
             rig.end_request(0, ticket, outcome);
         }
     }
-    assert_eq!(rig.uppers[0].stored.len(), 5);
+    rig.now.mono - began
+}
+
+#[test]
+fn a_backlog_goes_on_under_a_master_that_stays_crowded() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let took = time_to_drain(5, || Duration::from_millis(random.u64(2000..4000)));
+    assert!((seconds(60)..seconds(300)).contains(&took), "{took:?}");
+}
+
+#[test]
+fn a_link_that_has_become_slower_is_not_taken_for_a_crowd() {
+    for millis in [120, 200, 400, 800] {
+        let mut random = fastrand::Rng::with_seed(millis);
+        let took = time_to_drain(2000, || Duration::from_millis(millis + random.u64(..30)));
+        assert!(took < seconds(90), "{millis} ms: {took:?}");
+    }
 }
 
 #[test]
