@@ -123,7 +123,10 @@ impl Files<'_> {
     }
 
     fn note_policy(&self, text: &str, path: &str) {
-        let mentions = |line: &str| line.split('#').next().is_some_and(|code| code.contains(policy::KEY));
+        let mentions = |line: &str| {
+            let after = line.split('#').next().and_then(|code| code.split_once(policy::KEY));
+            after.is_some_and(|(_, rest)| rest.trim_start_matches([' ', '"', '\'']).starts_with(':'))
+        };
         let found = (1..).zip(text.lines()).filter(|(_, line)| mentions(line));
         let origins = found.map(|(line, _)| SettingSource::File { path: path.into(), line });
         self.findings.policy_mentions.borrow_mut().extend(origins);

@@ -47,7 +47,7 @@ pub(super) struct Findings {
     pub problems: RefCell<Vec<Problem>>,
     pub notes: RefCell<Vec<String>>,
     pub in_force: RefCell<Vec<InForce>>,
-    /// Each line that has `jobs_allow` outside a comment, whether or not it came to count.
+    /// Each line that has the key `jobs_allow`, whether or not it came to count.
     pub policy_mentions: RefCell<Vec<SettingSource>>,
     /// Whether a file that Salt would skip, or a missing `syndic_master`, is a problem.
     pub is_strict: bool,

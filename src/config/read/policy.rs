@@ -46,9 +46,10 @@ fn globs(section: &Section, key: &str) -> Vec<Pattern> {
         section.problem(key, "has no value", "list the functions that may run, or write [] for none");
     }
     let globs: Vec<Pattern> = section.read(key).unwrap_or_default();
-    if let Some(glob) = globs.iter().find(|glob| glob.as_str().contains([',', ' '])) {
+    let is_foreign = |letter: char| !letter.is_alphanumeric() && !"._-*?[]!".contains(letter);
+    if let Some(glob) = globs.iter().find(|glob| glob.as_str().contains(is_foreign)) {
         let what = format!("has {:?}, which is no function's name", glob.as_str());
-        section.problem(key, what, "write several as a YAML list");
+        section.problem(key, what, "write several as a YAML list, and a glob in straight quotes");
     }
     globs
 }

@@ -31,6 +31,7 @@ fn a_slip_in_the_policy_stops_the_start() {
         ("{a: }", "master:3: `a` has no value"),
         ("{d: [test.ping]}", "master:3: `d` is under `jobs_allow`, but is no upper master"),
         ("test.ping, grains.items", "master:3: `jobs_allow` has \"test.ping, grains.items\""),
+        ("[\u{2018}status.*\u{2019}]", "master:3: `jobs_allow` has \"\u{2018}status.*\u{2019}\""),
         ("[[test.ping]]", "master:3: `jobs_allow` is a list"),
     ] {
         assert_starts(&with_policy(policy).unwrap_err(), &[problem]);
@@ -49,7 +50,7 @@ fn so_does_a_policy_that_is_written_but_not_in_force() {
     ] {
         assert_starts(&problems(&files), &[&format!("{place}: this `jobs_allow` is not in force")]);
     }
-    assert_starts(&loaded(&[("master.d/a.conf", "# jobs_allow: []")]).notes, &[]);
+    assert_starts(&loaded(&[("master.d/a.conf", "# jobs_allow: []\nx: /srv/jobs_allow.sls")]).notes, &[]);
 }
 
 #[test]
