@@ -18,6 +18,13 @@ groups:
         annotations:
           summary: "The site {{ $labels.site }} sends no heartbeat, and gets no jobs. Check its relay and its link."
 
+      - alert: SyndicSiteDegraded
+        expr: max by (job, site) (syndic_relay_site_state{state="degraded"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The site {{ $labels.site }} has lost one of its relays or masters, and runs on the others."
+
       - alert: SyndicSiteUnheard
         expr: syndic_relay_site_state{state="unheard"} == 1
         for: 10m

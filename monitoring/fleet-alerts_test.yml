@@ -10,6 +10,8 @@ tests:
       - {series: 'syndic_relay_site_state{job="syndic-relay-fleet",instance="a",state="down"}', values: 0x19 1}
       - {series: 'syndic_relay_site_state{job="syndic-relay-fleet",instance="b",state="down"}', values: 1x20}
       - {series: 'syndic_relay_site_state{job="syndic-relay-fleet",instance="c",state="unheard"}', values: 1x20}
+      - {series: 'syndic_relay_site_state{job="syndic-relay-fleet",instance="e",site="s",state="degraded"}', values: 1x20}
+      - {series: 'syndic_relay_site_state{job="syndic-relay-fleet",instance="f",site="s",state="degraded"}', values: 1x20}
       - {series: 'syndic_relay_site_refused_minions{job="syndic-relay-fleet",instance="a"}', values: 0x20}
       - {series: 'syndic_relay_site_refused_minions{job="syndic-relay-fleet",instance="d"}', values: 3x20}
     promql_expr_test:
@@ -17,6 +19,7 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="SyndicSiteDown",instance="b"}', value: 1}
+          - {labels: '{alertname="SyndicSiteDegraded"}', value: 1}
           - {labels: '{alertname="SyndicSiteUnheard",instance="c"}', value: 1}
           - {labels: '{alertname="SyndicSiteMinionsRefused",instance="d"}', value: 1}
 

@@ -140,6 +140,20 @@ pub struct LowerStatus {
     pub jobs_held: u64,
     /// The ids of the relays and syndics heard below the lower master.
     pub relays: Vec<String>,
+    /// Given if the lower master is a member of a cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<ClusterStatus>,
+}
+
+/// How the work is shared with the relays on the other members of the lower master's cluster.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClusterStatus {
+    /// The ids of those that are heard.
+    pub partners: Vec<String>,
+    /// Returns and events that are kept until one of them has delivered them, counted for each upper master.
+    pub standby: u64,
+    /// Those that one of them has delivered.
+    pub carried_by_partners: u64,
 }
 
 /// The link to one upper master, its queue and its jobs.

@@ -1,4 +1,4 @@
-"""Measures the relay beside stock salt-syndic, its own ceiling, and the extension."""
+"""Measures the relay beside stock salt-syndic, its own ceiling, the extension, and faults."""
 
 import argparse
 import dataclasses
@@ -13,7 +13,7 @@ from typing import Any
 
 from harness import REPOSITORY, V3006, relay_binary
 
-from . import beside_stock, ceiling, chart, fleet, ping
+from . import beside_stock, ceiling, chart, faults, fleet, ping
 from .figures import table
 from .plan import SMOKE, Plan
 from .usage import Theft
@@ -23,6 +23,7 @@ PARTS = {
     "ceiling": ("The relay's ceiling on one core, between stand-ins", ceiling.measure),
     "ping": ("A command at the top, with the extension", ping.measure),
     "fleet": ("A fleet of relays under one real master, in one run", fleet.measure),
+    "faults": ("Faults in a site with two masters, in one run", faults.measure),
 }
 
 #: With more than this share of CPU time stolen, a run measures the machine's neighbours.
@@ -54,7 +55,7 @@ def parse_arguments() -> argparse.Namespace:
         prog="scripts/bench",
         description=__doc__,
         epilog="With $SYNDIC_RELAY_BIN set, that relay and the stand-in beside it are used, and "
-        "nothing is built. The exit code is 1 if a return is lost or repeated, whatever the speed.",
+        "nothing is built. The exit code is 1 if a return is lost, or repeated without a fault.",
     )
     parser.add_argument("--only", choices=PARTS, help="run one part, and keep today's others")
     parser.add_argument("--runs", type=int, help=f"runs for each median (default: {Plan.runs})")
@@ -99,7 +100,7 @@ def write(report: dict[str, Any], folder: Path) -> None:
     (folder / "performance.json").write_text(json.dumps(report, indent=1) + "\n")
     sections = {PARTS[name][0]: rows for name, rows in report["parts"].items()}
     machine = f"{report['cores']} cores of {report['cpu']}"
-    footer = f"Medians of {report['runs']} runs, but for the fleet, on {machine}."
+    footer = f"Medians of {report['runs']} runs, but for the fleet and the faults, on {machine}."
     (folder / "performance.svg").write_text(chart.draw(sections, footer), encoding="utf-8")
 
 

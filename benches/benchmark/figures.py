@@ -2,7 +2,7 @@
 
 import statistics
 from collections import defaultdict
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 
 class Side(TypedDict):
@@ -20,6 +20,8 @@ class Comparison(TypedDict):
     measured: Side
     ratio: float
     goal: float | None
+    #: What else the run has counted.
+    counts: NotRequired[dict[str, float]]
 
 
 class Samples:

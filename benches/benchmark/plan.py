@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from harness.drill import FAULTS
+from harness.redundant import LAYOUTS
+
 #: A cost counts as flat if it is at most a quarter higher at the far end of a range.
 FLAT = 0.8
 
@@ -38,6 +41,12 @@ class Plan:
     heavy_backlog: int = 60
     calm_pings: int = 15
 
+    # In a site with two masters.
+    layouts: tuple[str, ...] = LAYOUTS
+    faults: tuple[str, ...] = tuple(FAULTS)
+    #: Longer than the silence that is allowed.
+    fault_seconds: float = 15
+
 
 #: Enough to run each line of the benchmark, and too little to measure anything.
 SMOKE = Plan(
@@ -62,4 +71,7 @@ SMOKE = Plan(
     backlog=20,
     heavy_backlog=5,
     calm_pings=4,
+    layouts=("hot",),
+    faults=("freeze a relay",),
+    fault_seconds=1,
 )

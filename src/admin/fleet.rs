@@ -76,7 +76,7 @@ impl Collector for FleetStatus {
             each(&all, |site| site.refused as f64),
         )?;
         // What a site said before it went down is no longer so.
-        let alive = all.iter().filter(|(_, site)| site.state == SiteState::Up);
+        let alive = all.iter().filter(|(_, site)| site.is_heard);
         let heartbeats: Vec<_> =
             alive.filter_map(|(labels, site)| Some((labels.clone(), site.heartbeat.as_deref()?))).collect();
         metrics::of_heartbeats(&mut out, &heartbeats)

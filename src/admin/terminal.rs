@@ -72,6 +72,10 @@ impl View<'_> {
         if !reloads.needs_restart.is_empty() {
             rows.push(["Needs a restart".into(), reloads.needs_restart.join(", ")]);
         }
+        if let Some(cluster) = &lower.cluster {
+            let partners = if cluster.partners.is_empty() { "no other relay".into() } else { cluster.partners.join(", ") };
+            rows.push(["Cluster".into(), format!("hears {partners}, {} on standby", cluster.standby)]);
+        }
         if !lower.relays.is_empty() {
             rows.push(["Relays below".into(), lower.relays.join(", ")]);
         }

@@ -10,6 +10,8 @@ use super::{HashType, TlsSettings, Transport};
 #[derive(Clone, Debug)]
 pub struct LowerSettings {
     pub bus: BusAddress,
+    /// Given if the master is a member of a cluster.
+    pub cluster: Option<ClusterSettings>,
     /// `interface` as an address to dial: a wildcard has become loopback, and brackets are gone.
     pub host: String,
     pub ret_port: u16,
@@ -50,6 +52,7 @@ impl LowerSettings {
     pub fn under(root: &Path) -> Self {
         Self {
             bus: BusAddress::Unix(root.join("var/run/salt/master/master_event_pub.ipc")),
+            cluster: None,
             host: "127.0.0.1".into(),
             ret_port: 4506,
             transport: Transport::default(),
@@ -73,7 +76,16 @@ impl LowerSettings {
     }
 }
 
-/// The publishing end of a master's event bus.
+/// What the relay needs in order to be heard on the other members of a cluster.
+#[derive(Clone, Debug)]
+pub struct ClusterSettings {
+    /// The end of the bus at which events are fired.
+    pub bus_inlet: BusAddress,
+    /// The private key that the members share.
+    pub key_file: PathBuf,
+}
+
+/// One end of a master's event bus.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum BusAddress {
     Unix(PathBuf),

@@ -23,7 +23,7 @@ mod yaml;
 pub use choice::Choice;
 pub use files::DEFAULT_DIR;
 pub use link::{EncryptionAlgorithm, HashType, Keepalive, LinkSettings, SigningAlgorithm, Transport};
-pub use lower::{BusAddress, LowerSettings};
+pub use lower::{BusAddress, ClusterSettings, LowerSettings};
 pub use paths::file_name_for;
 pub use policy::{Allowance, JobPolicy};
 pub use problem::{Problem, Problems};

@@ -1,13 +1,13 @@
 //! Does what the relay and its recovery ask for, over real connections and real disks.
 
-use std::cell::{Cell, Ref, RefCell};
+use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::collections::BTreeMap;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, mpsc};
 use tokio::task::{spawn_blocking, spawn_local};
 use tokio::time::sleep_until;
 
@@ -23,6 +23,9 @@ use crate::salt::time::Now;
 use crate::status::{JobDetail, LinkState, RecoveryStatus, ReloadStatus, Status};
 use crate::transport::max_request_bytes;
 use crate::upper::{Identity, Link, LinkEvent};
+
+/// How many events may wait for a lower master that does not take them.
+const UNFIRED_EVENTS: usize = 64;
 
 /// The [`Relay`] as tasks share it, and the loop that carries out its actions.
 ///
@@ -40,6 +43,7 @@ pub struct Driver {
     /// run beside the daemon.
     recovery: Option<RefCell<Recovery>>,
     publisher: Publisher,
+    to_fire: OnceCell<mpsc::Sender<Vec<u8>>>,
     changed: Notify,
     exit_code: Cell<Option<u8>>,
 }
@@ -84,6 +88,7 @@ impl Driver {
             relay: relay.into(),
             recovery: recovery.map(RefCell::new),
             publisher: Publisher::new(settings),
+            to_fire: OnceCell::new(),
             changed: Notify::new(),
             exit_code: Cell::new(None),
         })
@@ -95,6 +100,13 @@ impl Driver {
 
     pub fn settings(&self) -> Arc<Settings> {
         self.settings.borrow().clone()
+    }
+
+    /// The bodies of the events that the relay wants on the lower bus.
+    pub fn events_to_fire(&self) -> mpsc::Receiver<Vec<u8>> {
+        let (sender, receiver) = mpsc::channel(UNFIRED_EVENTS);
+        self.to_fire.set(sender).expect("one task fires them");
+        receiver
     }
 
     /// See [`Relay::reload`].
@@ -211,6 +223,7 @@ impl Driver {
                 let answer = driver.publisher.publish(&job).await;
                 driver.update(|relay, now| relay.on_published(answer, now));
             }),
+            Action::FireBelow(body) => drop(self.to_fire.get().map(|events| events.try_send(body))),
             Action::PingLowerMaster => spawn(async move {
                 let is_answered = driver.publisher.ping().await;
                 driver.update(|relay, now| relay.on_ping(is_answered, now));

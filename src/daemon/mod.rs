@@ -1,6 +1,7 @@
 //! The running relay: its tasks, and its life from the first connection to the end of the drain.
 
 mod bus;
+mod cluster;
 mod driver;
 mod lookups;
 mod memory;
@@ -75,6 +76,7 @@ async fn serve(settings: &Settings, flags: &FlagOverrides) -> Result<u8, Box<dyn
     let driver = Driver::new(settings, relay, Some(recovery));
     serve_admin_listen(settings, driver.clone()).await?;
     let _socket = state.as_deref().and_then(|state| serve_socket(state, driver.clone()));
+    settings.lower.cluster.iter().for_each(|member| cluster::start(&driver, member));
     spawn_local(systemd::feed_watchdog());
     systemd::ready();
 

@@ -39,6 +39,9 @@ pub struct EngineRecord {
     path: RelayPath,
     /// The site's name first.
     pub names: Vec<String>,
+    /// The other relays of the site.
+    #[serde(default)]
+    pub partners: Vec<RelayPath>,
     pub enrolled: u64,
     pub refused: u64,
     pub failure: String,

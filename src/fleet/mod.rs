@@ -24,6 +24,7 @@ use crate::status::{FORMAT_VERSION, HEARTBEAT_EVENT, Heartbeat};
 
 const MOST_SITES: usize = 10_000;
 const MOST_TIERS: usize = 16;
+const MOST_PARTNERS: usize = 16;
 
 /// A new relay's heartbeat can come before its parent has named it, which takes up to that one's next heartbeat.
 const UNLISTED_FOR: Duration = Duration::from_secs(150);
@@ -91,7 +92,7 @@ impl Fleet {
     /// Whether the engine has been writing its records, so that they show the present.
     pub fn has_live_records(&self, now: Instant) -> bool {
         let is_live =
-            |site: &SiteStatus| site.state == SiteState::Up && self.on_file.records.contains_key(&site.path);
+            |site: &SiteStatus| site.is_heard && self.on_file.records.contains_key(&site.path);
         self.status(now).sites.iter().any(is_live)
     }
 
@@ -99,16 +100,29 @@ impl Fleet {
     fn sites_under(&self, parent: &[String], room: &mut usize, now: Instant) -> Vec<SiteStatus> {
         let relays: Vec<_> = self.relays_under(parent).into_iter().take(*room).collect();
         *room -= relays.len();
-        let tree = |relay: &str| {
-            let path = [parent, &[relay.into()]].concat();
-            let below = self.sites_under(&path, room, now);
-            let heard = self.heard.get(&path).map(|site| (site.heartbeat.clone(), site.age(now)));
-            let site = SiteStatus::new(path.clone(), heard, self.on_file.records.get(&path));
+        let siblings: Vec<_> =
+            relays.into_iter().map(|relay| self.relay_at(&[parent, &[relay.into()]].concat(), now)).collect();
+        // Without an engine, nothing but their names says that relays are one site.
+        let mut namesakes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for site in siblings.iter().filter(|site| !self.on_file.records.contains_key(&site.path)) {
+            namesakes.entry(site.site.clone()).or_default().push(site.path.clone());
+        }
+        let tree = |mut site: SiteStatus| {
+            let named = namesakes.get(&site.site).filter(|paths| paths.contains(&site.path));
+            let others = named.unwrap_or(&site.partners).iter().filter(|path| **path != site.path);
+            let partners: Vec<_> = others.take(MOST_PARTNERS).map(|path| self.relay_at(path, now)).collect();
+            site.join(&partners);
+            let below = self.sites_under(&site.path, room, now);
             std::iter::once(site).chain(below).collect::<Vec<_>>()
         };
-        let mut trees: Vec<_> = relays.into_iter().map(tree).collect();
+        let mut trees: Vec<_> = siblings.into_iter().map(tree).collect();
         trees.sort_by_cached_key(|tree| std::cmp::Reverse(tree.iter().map(SiteStatus::badness).max()));
         trees.concat()
+    }
+
+    fn relay_at(&self, path: &RelayPath, now: Instant) -> SiteStatus {
+        let heard = self.heard.get(path).map(|site| (site.heartbeat.clone(), site.age(now)));
+        SiteStatus::new(path.clone(), heard, self.on_file.records.get(path))
     }
 
     /// Where the engine has a record of the parent, it knows better than a heartbeat whose key is still accepted.

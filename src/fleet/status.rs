@@ -33,6 +33,10 @@ pub struct SiteStatus {
     pub path: RelayPath,
     pub site: String,
     pub state: SiteState,
+    /// Whether this relay's own heartbeats come.
+    pub is_heard: bool,
+    /// The paths of the site's other relays. Each has an entry of its own.
+    pub partners: Vec<RelayPath>,
     pub heartbeat_age_seconds: Option<f64>,
     pub version: Option<String>,
     /// Those that the engine has enrolled. None without an engine.
@@ -52,17 +56,20 @@ pub struct SiteStatus {
 #[serde(rename_all = "snake_case")]
 pub enum SiteState {
     Up,
+    /// It has several relays. One is heard, and one is not or has lost its master.
+    Degraded,
     /// None has been seen. It may be a `salt-syndic`, or have died before anything listened.
     Unheard,
     Down,
 }
 
 impl SiteState {
-    pub const ALL: [Self; 3] = [Self::Up, Self::Unheard, Self::Down];
+    pub const ALL: [Self; 4] = [Self::Up, Self::Degraded, Self::Unheard, Self::Down];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Up => "up",
+            Self::Degraded => "degraded",
             Self::Unheard => "unheard",
             Self::Down => "down",
         }
@@ -97,6 +104,8 @@ impl SiteStatus {
         Self {
             site,
             state,
+            is_heard: state == SiteState::Up,
+            partners: record.map(|record| record.partners.clone()).unwrap_or_default(),
             heartbeat_age_seconds: age,
             version: beat.map(|beat| beat.version.clone()),
             minions: record.map(|record| record.enrolled),
@@ -110,10 +119,23 @@ impl SiteStatus {
         }
     }
 
+    /// Gives the entry the state of its whole site.
+    pub(super) fn join(&mut self, partners: &[Self]) {
+        let is_serving = |relay: &Self| {
+            relay.is_heard && relay.heartbeat.as_ref().is_some_and(|beat| beat.lower.connected && !beat.lower.stalled)
+        };
+        let all = || partners.iter().chain([&*self]);
+        if !partners.is_empty() && all().any(|relay| relay.is_heard) && !all().all(is_serving) {
+            self.state = SiteState::Degraded;
+            self.problems.extend((!self.is_heard).then(|| "this relay is not heard".into()));
+        }
+        self.partners = partners.iter().map(|partner| partner.path.clone()).collect();
+    }
+
     /// Sites are sorted by it.
     pub(super) fn badness(&self) -> impl Ord + use<> {
         let is_in = |state| self.state == state;
-        (is_in(SiteState::Down), !self.problems.is_empty(), is_in(SiteState::Unheard), self.losses > Some(0))
+        (is_in(SiteState::Down), is_in(SiteState::Degraded), !self.problems.is_empty(), is_in(SiteState::Unheard), self.losses > Some(0))
     }
 }
 

@@ -75,3 +75,18 @@ fn losses_leave_out_what_was_not_lost_and_cannot_overflow() {
     };
     assert_eq!([losses(1), losses(u64::MAX)], [Some(7), Some(u64::MAX)]);
 }
+
+#[test]
+fn a_site_is_degraded_while_one_of_its_relays_lives() {
+    let now = Now::read();
+    let (mut fleet, patience) = (fleet(&["a", "b", "c"], now), Duration::from_secs(151));
+    let in_site = |beat: &mut Heartbeat| beat.site = "fra1".into();
+    ["a", "b"].into_iter().for_each(|path| beat(&mut fleet, path, in_site, now.mono));
+    beat(&mut fleet, "c", |_| {}, now.mono);
+    assert_eq!(rows(&fleet, now.mono), json!(["a up", "b up", "c up"]));
+    beat(&mut fleet, "b", |beat| (beat.site, beat.lower.connected) = ("fra1".into(), false), now.mono);
+    assert_eq!(rows(&fleet, now.mono), json!(["b degraded", "a degraded", "c up"]));
+    beat(&mut fleet, "b", in_site, now.mono + patience);
+    assert_eq!(rows(&fleet, now.mono + patience), json!(["c down", "a degraded", "b degraded"]));
+    assert_eq!(rows(&fleet, now.mono + patience * 2), json!(["a down", "b down", "c down"]));
+}

@@ -35,6 +35,12 @@ pub struct Ask {
     pub is_complete: bool,
     /// Whether its master may have a minion that shares the relay's id.
     pub has_twin: bool,
+    /// Whether another relay serves the same site.
+    #[serde(default)]
+    pub has_partner: bool,
+    /// Those partners whose ids no minion has, and whose minions its master knows.
+    #[serde(default)]
+    pub idle_ids: Vec<String>,
     pub page_bytes: usize,
 }
 

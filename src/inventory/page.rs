@@ -4,7 +4,7 @@ use std::io;
 
 use super::ask::{Ask, Cursor};
 use super::grains::CachedGrains;
-use super::roster::Roster;
+use super::roster::{KeyHolder, Roster};
 use crate::config::Settings;
 use crate::lower::minion_files::MinionFiles;
 use crate::salt::msgpack::{Bin, MapBuilder, Pack};
@@ -23,11 +23,11 @@ pub fn page(roster: &Roster, ask: &Ask, settings: &Settings) -> io::Result<MapBu
 
     let (mut minions, mut removed, mut bytes, mut reached) = (MapBuilder::new(), Vec::new(), 0, 0);
     while let Some((id, entry)) = changed.next_if(|_| bytes <= ask.page_bytes.min(MAX_PAGE_BYTES)) {
-        (reached, bytes) = (entry.version, bytes + id.len() + 32);
-        if !entry.role.is_minion() {
+        (reached, bytes) = (entry.version, bytes + id.len() + 48);
+        let KeyHolder::Minion { key_hash, .. } = entry.role else {
             removed.push(id);
             continue;
-        }
+        };
         let read = || CachedGrains::read(&files, id, &settings.relay.inventory_grains).shared;
         let grains = if ask.is_without_grains { None } else { read() };
         bytes += grains.as_ref().map_or(0, Vec::len);
@@ -35,6 +35,7 @@ pub fn page(roster: &Roster, ask: &Ask, settings: &Settings) -> io::Result<MapBu
         // writes them as their minion asks for its pillar, which is a sign of life.
         let mut minion = MapBuilder::new();
         minion.put("grains", grains.as_deref().map(Bin)).put("heard", entry.modified[1].map(unix_seconds));
+        minion.put("key", key_hash);
         minions.put(id, minion);
     }
     let is_last = changed.peek().is_none();

@@ -33,6 +33,8 @@ pub struct Roster {
     pub relays: Vec<String>,
     /// What the inventory lacks, and why.
     pub notes: Vec<String>,
+    /// Whether the master's cache of grains can be read.
+    has_data: bool,
     pub(super) entries: BTreeMap<String, RosterEntry>,
 }
 
@@ -51,6 +53,9 @@ pub(super) struct RosterEntry {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum KeyHolder {
     Minion {
+        /// Of its public key, or 0 if that cannot be read. Two masters that have the same have the same minion.
+        key_hash: u64,
+        /// 0 if none are cached.
         grains_hash: u64,
         are_grains_unusable: bool,
     },
@@ -61,8 +66,8 @@ pub(super) enum KeyHolder {
 
 impl Roster {
     pub fn empty(epoch: u32) -> Self {
-        let (relays, notes, entries) = Default::default();
-        Self { cursor: Cursor { epoch, version: 0 }, digest: 0, last_addition: 0, relays, notes, entries }
+        let (digest, last_addition, relays, notes, has_data, entries) = Default::default();
+        Self { cursor: Cursor { epoch, version: 0 }, digest, last_addition, relays, notes, has_data, entries }
     }
 
     pub fn minions(&self) -> impl Iterator<Item = &str> {
@@ -71,6 +76,15 @@ impl Roster {
 
     pub fn has_minion(&self, id: &str) -> bool {
         self.entries.get(id).is_some_and(|entry| entry.role.is_minion())
+    }
+
+    /// Whether the master has this minion's key and none of its grains. It then takes the minion for one of those that
+    /// any target by grain or pillar matches.
+    pub fn has_only_key_of(&self, id: &str) -> bool {
+        let is_blank = |entry: &RosterEntry| {
+            matches!(entry.role, KeyHolder::Minion { grains_hash: 0, are_grains_unusable: false, .. })
+        };
+        self.has_data && self.entries.get(id).is_some_and(is_blank)
     }
 
     /// The digest with a last bit that says whether the asker gets grains. It must read all again if that changes.
@@ -109,6 +123,7 @@ impl Roster {
         next.forget_removed();
         let has_key = |id: &String| files.why_no_keys().is_some() || accepted.contains(id);
         next.relays = syndics.into_iter().filter(has_key).collect();
+        next.has_data = files.why_no_data().is_none();
         next.notes = next.notes_on(&files, settings);
         if (&next.relays, &next.notes) != (&self.relays, &self.notes) {
             next.cursor.version += 1;
@@ -169,8 +184,8 @@ impl Roster {
         };
         add(site, 0);
         for (id, entry) in &self.entries {
-            if let KeyHolder::Minion { grains_hash, .. } = entry.role {
-                add(id, grains_hash);
+            if let KeyHolder::Minion { key_hash, grains_hash, .. } = entry.role {
+                add(id, key_hash ^ grains_hash);
             }
         }
         self.relays.iter().chain(&self.notes).for_each(|text| _ = add(text, 1));
@@ -192,6 +207,7 @@ impl KeyHolder {
             return Self::Other;
         }
         Self::Minion {
+            key_hash: key.as_deref().map_or(0, key_hash),
             grains_hash: grains.shared.as_deref().map_or(0, xxh3_64),
             are_grains_unusable: grains.are_unusable,
         }
@@ -209,4 +225,10 @@ impl KeyHolder {
     fn is_settled(self) -> bool {
         self != Self::Removed && !self.has_unusable_grains()
     }
+}
+
+/// Releases of Salt, and people who copy keys, differ in their line ends.
+fn key_hash(pem: &[u8]) -> u64 {
+    let bare: Vec<_> = pem.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
+    openssl::sha::sha256(&bare).first_chunk().copied().map_or(0, u64::from_le_bytes)
 }

@@ -1,16 +1,18 @@
-//! Reading a master's event bus.
+//! Reading a master's event bus, and firing events on it.
 
 use std::io;
 use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 
 use bytes::BufMut;
-use tokio::net::unix::pipe::Receiver;
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::net::{TcpStream, UnixStream};
 
 pub use super::frames::BadFrame;
 use super::frames::Frames;
 use crate::config::{BusAddress, LowerSettings};
+use crate::salt::msgpack::{Bin, MapBuilder};
 
 /// The most that one read takes.
 const READ_SIZE: usize = 256 << 10;
@@ -25,20 +27,7 @@ pub struct Bus {
 
 impl Bus {
     pub async fn connect(lower: &LowerSettings) -> io::Result<Self> {
-        let socket = match &lower.bus {
-            BusAddress::Unix(path) => UnixStream::connect(path).await?.into_std()?.into(),
-            BusAddress::Tcp(address) => {
-                let stream = match TcpStream::connect(address).await {
-                    // With `ipv6` only 3008 moves its bus to `::1`.
-                    Err(_) if address.is_ipv6() => {
-                        TcpStream::connect((Ipv4Addr::LOCALHOST, address.port())).await?
-                    }
-                    connected => connected?,
-                };
-                stream.into_std()?.into()
-            }
-        };
-        Ok(Self { socket, watched: None, frames: Frames::default() })
+        Ok(Self { socket: dial(&lower.bus).await?, watched: None, frames: Frames::default() })
     }
 
     /// The error as a command shows it.
@@ -76,4 +65,32 @@ impl Bus {
     pub fn next(&mut self) -> Option<Result<&[u8], BadFrame>> {
         self.frames.next_body()
     }
+}
+
+/// A connection to the end of the bus at which events are fired.
+pub struct BusInlet(Sender);
+
+impl BusInlet {
+    pub async fn connect(address: &BusAddress) -> io::Result<Self> {
+        Sender::from_owned_fd_unchecked(dial(address).await?).map(Self)
+    }
+
+    /// Frames the body as 3007.17 and 3008.7 do, with its length first.
+    pub async fn fire(&mut self, body: &[u8]) -> io::Result<()> {
+        let frame = MapBuilder::new().put("head", MapBuilder::new()).put("body", Bin(body)).finish();
+        self.0.write_all(&[&(frame.len() as u32).to_be_bytes(), &frame[..]].concat()).await
+    }
+}
+
+async fn dial(address: &BusAddress) -> io::Result<OwnedFd> {
+    let address = match address {
+        BusAddress::Unix(path) => return Ok(UnixStream::connect(path).await?.into_std()?.into()),
+        BusAddress::Tcp(address) => address,
+    };
+    let stream = match TcpStream::connect(address).await {
+        // With `ipv6` only 3008 moves its bus to `::1`.
+        Err(_) if address.is_ipv6() => TcpStream::connect((Ipv4Addr::LOCALHOST, address.port())).await?,
+        connected => connected?,
+    };
+    Ok(stream.into_std()?.into())
 }

@@ -80,6 +80,8 @@ pub struct BatchLimits {
     /// With 0 the returns and records stay, and nothing else waits for them.
     pub returns: usize,
     pub events: usize,
+    /// Whether the events that have a bare tag stay, with those behind them in their lane.
+    pub holds_bare_events: bool,
     /// In units of [`weight`]. The first item is taken whatever it weighs.
     pub bytes: usize,
     pub lanes: usize,
@@ -352,7 +354,8 @@ impl Queue {
     }
 
     fn is_clear(&self, entry: &QueuedItem, limits: BatchLimits) -> bool {
-        limits.returns == 0 || entry.place.after.is_none_or(|gate| self.is_passed(gate))
+        let is_held = limits.holds_bare_events && entry.item.kind() == ItemKind::Event;
+        !is_held && (limits.returns == 0 || entry.place.after.is_none_or(|gate| self.is_passed(gate)))
     }
 
     fn is_passed(&self, gate: Gate) -> bool {

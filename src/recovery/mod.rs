@@ -26,7 +26,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bookmark::BookmarkWriter;
-use catch_up::{AbsenceSurvey, CatchUp, Clock, PassRunner, ReturnCache, Span};
+use catch_up::{AbsenceSurvey, CatchUp, Clock, PassRunner, ReturnCache, Span, millis};
 use folder::DiskFolder;
 use history::HistoryWriter;
 pub use history::restore_history;
@@ -242,6 +242,9 @@ impl Recovery {
             (RecoveryUpdate::Return(id, step), ..) => self.catch_up.on_step(id, step, clock),
             (RecoveryUpdate::BusLost, ..) => self.catch_up.on_bus_lost(),
             (RecoveryUpdate::BusConnected, ..) => self.catch_up.on_bus_connected(clock),
+            (RecoveryUpdate::PartnerListened { upper, from, until }, ..) => {
+                self.catch_up.on_partner_listened(upper, Span { from: millis(from), until: millis(until) })
+            }
             (RecoveryUpdate::History(change), ..) => self.history.note_change(change),
             (RecoveryUpdate::UpperAdded(upper, name), spool, _) => {
                 self.passes.grow_to(upper.index() + 1, |upper| PassRunner::new(upper, name.clone()));

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
@@ -29,6 +29,8 @@ pub enum Action {
     Disconnect(UpperId),
     /// Publish this job on the lower master, and tell `Relay::on_published`.
     Publish(Publish),
+    /// Fire the event with this body on the lower bus, if that can be done at once.
+    FireBelow(Vec<u8>),
     /// Find out whether the lower master's request port answers, and tell `Relay::on_ping`.
     PingLowerMaster,
     /// Wait this long, read the lower job cache once, and tell `Relay::on_lookup`.
@@ -108,6 +110,12 @@ pub enum RecoveryUpdate {
     BusLost,
     BusConnected,
     Return(ReturnId, ReturnStep),
+    /// A relay on another member of the cluster read the bus in this time, and answers for it to this master.
+    PartnerListened {
+        upper: UpperId,
+        from: SystemTime,
+        until: SystemTime,
+    },
     History(HistoryChange),
     /// An upper master with this name has joined the list. Its id is the next, or the one that it has had before.
     UpperAdded(UpperId, String),
@@ -137,7 +145,7 @@ pub enum RecoveryUpdate {
 pub enum ReturnStep {
     /// It came from the bus.
     Read,
-    /// It waits for the job cache.
+    /// It waits for the job cache, or for a partner to deliver it.
     Parked,
     Unparked,
     /// It stays below on purpose.
@@ -148,6 +156,8 @@ pub enum ReturnStep {
     /// It is now in the queue of another master.
     Moved(UpperId),
     TooLarge(UpperId),
+    /// A relay on another member of the cluster has delivered it, or will.
+    LeftToPartner(UpperId),
     /// It found no room in this master's queue or, with none, no room to wait for its route.
     Missed(Option<UpperId>),
 }

@@ -18,6 +18,9 @@ const LONGEST_ID: usize = 255;
 /// Marks an event as one from another member of a master's cluster, which the master then acts on.
 pub const PEER_KEY: &str = "__peer_id";
 
+/// Marks an event as one whose bare tag the engine on the next master is to fire.
+const COPY_KEY: &str = "copy";
+
 /// Keys of a return that the upper master would choke on, or through which a minion could steer it or its CLI.
 const UNSAFE_KEYS: [&str; 5] = ["sig", "resource_id", "error", "minions", PEER_KEY];
 
@@ -59,6 +62,21 @@ pub fn extend_return(fields: &Fields, relay_id: &str, marks: &Marks) -> MapBuild
 pub fn extend_event(fields: &Fields, relay_id: &str, moved: &[&str]) -> MapBuilder {
     let marks = Marks { rebuilt: false, restored: false, repaired: &[] };
     extend(fields, relay_id, &marks, |key| key == PEER_KEY || moved.contains(&key))
+}
+
+/// The `_relay` of an event that has been queued, with the mark for an engine.
+pub fn with_copy(fields: &Fields, relay_id: &str, copy: MapBuilder) -> MapBuilder {
+    let mut map = MapBuilder::new();
+    match fields.get(KEY).filter(|_| hops(fields).last() == Some(relay_id)) {
+        None => map = through(&[relay_id]),
+        Some(own) => {
+            for (key, value) in own.entries().filter_map(|(key, value)| Some((key.as_str()?, value))) {
+                map.put_some(key, (key != COPY_KEY).then_some(value));
+            }
+        }
+    }
+    map.put(COPY_KEY, copy);
+    map
 }
 
 fn extend(fields: &Fields, relay_id: &str, marks: &Marks, is_moved: impl Fn(&str) -> bool) -> MapBuilder {
@@ -114,7 +132,7 @@ impl BoundedMap {
         self.truncated |= earlier.kind() != Kind::Map;
         for (key, value) in earlier.entries() {
             match key.as_str() {
-                Some("v" | "hops" | "stamp" | "rebuilt" | "restored" | "repaired" | "truncated") => {}
+                Some("v" | "hops" | "stamp" | "rebuilt" | "restored" | "repaired" | "truncated" | COPY_KEY) => {}
                 Some(key) if UNSAFE_KEYS.contains(&key) => {}
                 Some(key) => self.keep(key, Some(value)),
                 None => self.truncated = true,

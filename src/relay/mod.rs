@@ -13,6 +13,7 @@
 //! | `loops` | What is known of rings |
 //! | `enrolment` | The exchange with the engines above |
 //! | `callers` | What each upper caller has been told to wait for |
+//! | `cluster` | What the relays on the other members of a lower cluster are to deliver |
 //! | `reports` | The heartbeat's timer |
 //! | `up` | Returns and events until they are queued |
 //! | `down` | Jobs until they are published |
@@ -20,6 +21,7 @@
 mod action;
 mod annotation;
 mod callers;
+mod cluster;
 mod counts;
 mod down;
 mod enrolment;
@@ -42,6 +44,7 @@ use std::time::{Duration, Instant};
 pub use action::{Action, Lookup, LookupAnswer, RecoveryUpdate, ReturnStep, SiteAnswer, SiteQuery};
 use bytes::Bytes;
 use callers::{Callers, CallersContext};
+use cluster::Cluster;
 use counts::Reason;
 use down::{DownContext, Downstream};
 use enrolment::Enrolment;
@@ -81,6 +84,7 @@ pub struct Relay {
     rings: RingGuard,
     enrolment: Enrolment,
     callers: Callers,
+    cluster: Cluster,
     heartbeat: HeartbeatTimer,
     up: Upstream,
     down: Downstream,
@@ -100,6 +104,7 @@ impl Relay {
             rings: RingGuard::new(&settings.id, seed),
             enrolment: Enrolment::new(settings.clone(), seed, now.mono),
             callers: Callers::new(settings.clone()),
+            cluster: Cluster::new(&settings, now.mono),
             heartbeat: HeartbeatTimer::new(settings.relay.heartbeat_interval, now.mono),
             up: Upstream::new(settings.clone(), limits.waiting_room_bytes),
             down: Downstream::new(settings.clone()),
@@ -136,12 +141,16 @@ impl Relay {
                 self.heartbeat.hurry(now.mono);
             }
             self.outbox.start_requests(&self.jobs, now);
+            self.cluster.beat(&mut self.outbox, now);
             self.outbox.take_action()
         })
     }
 
     /// `recovery` is for the heartbeat.
     pub fn tick(&mut self, recovery: &RecoveryStatus, now: Now) {
+        self.down.stalls.on_running(now.mono);
+        self.cluster.tick(&mut self.jobs, &mut self.outbox, now);
+        self.up.on_standby_full(self.cluster.take_lost_events());
         self.admit_jobs(now);
         let (down, _, mut cx) = self.way_down(now);
         down.expire(&mut cx);
@@ -181,13 +190,21 @@ impl Relay {
         }
         self.site.on_bus_connected(relays);
         self.down.queue.on_master_back(now.mono);
+        self.cluster.on_bus_connected(now);
+        self.outbox.on_bus_connected(now.wall);
         self.outbox.ask(RecoveryUpdate::BusConnected);
     }
 
     /// The bus was lost, or could not be reached.
     pub fn on_bus_lost(&mut self) {
         self.site.on_bus_lost();
+        self.cluster.on_bus_lost(&mut self.outbox);
         self.outbox.ask(RecoveryUpdate::BusLost);
+    }
+
+    /// Takes the text of the private key of the lower master's cluster.
+    pub fn on_cluster_key(&mut self, key: &[u8]) {
+        self.cluster.on_key(key);
     }
 
     pub fn on_bad_frame(&mut self, fault: impl Display) {
@@ -243,7 +260,7 @@ impl Relay {
     pub fn on_link(&mut self, upper: UpperId, state: LinkState, detail: String, now: Now) {
         self.outbox.on_link(upper, state, detail, now);
         if state != LinkState::Connected {
-            self.site.engines[upper] = EnginesAbove::default();
+            self.site.engines[upper].on_link_lost();
             return self.callers.waits.releases.on_link_lost(upper);
         }
         self.heartbeat.hurry(now.mono);
@@ -277,7 +294,8 @@ impl Relay {
     }
 
     pub fn on_outcome(&mut self, upper: UpperId, ticket: u64, outcome: &Outcome, now: Now) {
-        self.outbox.on_outcome(upper, ticket, outcome, &mut self.jobs, now);
+        let delivered = self.outbox.on_outcome(upper, ticket, outcome, &mut self.jobs, now);
+        self.cluster.on_delivered(upper, &delivered);
     }
 
     // From recovery, and at the end.
@@ -308,6 +326,7 @@ impl Relay {
         self.down.refill_logs();
         self.enrolment.refill_log();
         self.callers.refill_log();
+        self.cluster.refill_log();
         self.outbox.refill_logs();
     }
 
@@ -331,7 +350,7 @@ impl Relay {
 
     /// Whether nothing waits to go up.
     pub fn is_drained(&self) -> bool {
-        self.up.resolver.room.count() == 0 && self.callers.lists.is_idle() && self.queued_bytes() == 0
+        self.up.resolver.room.count() == 0 && self.callers.lists.is_idle() && self.queued_bytes() == 0 && self.cluster.is_drained()
     }
 
     /// Whether requests are in flight whose items would be sent again if the relay stopped now.
@@ -377,6 +396,7 @@ impl Relay {
                 skipped: up.left_out.skipped.counts(),
                 jobs_held: down.count() as u64,
                 relays: self.site.relays_below.ids(),
+                cluster: self.cluster.status(),
             },
             uppers: (self.outbox.linked())
                 .map(|upper| UpperStatus {
@@ -409,8 +429,8 @@ impl Relay {
     }
 
     fn way_up(&mut self, now: Now) -> (&mut Upstream, UpContext<'_>) {
-        let Self { up, site, jobs, rings, enrolment, callers, outbox, .. } = self;
-        (up, UpContext { site, jobs, rings, enrolment, callers, outbox, now })
+        let Self { up, site, jobs, rings, enrolment, callers, cluster, outbox, .. } = self;
+        (up, UpContext { site, jobs, rings, enrolment, callers, cluster, outbox, now })
     }
 
     fn way_down(&mut self, now: Now) -> (&mut Downstream, &Upstream, DownContext<'_>) {

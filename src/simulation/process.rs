@@ -223,6 +223,7 @@ impl World {
             }
             Action::Survey(query) => self.survey(query),
             Action::Connect(..) | Action::Disconnect(_) => unreachable!("nothing is reloaded here"),
+            Action::FireBelow(_) => unreachable!("no master here is in a cluster"),
             Action::Inventory(_) => unreachable!("no master here has the extension"),
             Action::UpdateRecovery(_) => unreachable!("recovery takes its own updates"),
         }

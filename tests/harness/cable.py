@@ -18,10 +18,17 @@ _DISCARD = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
 
 
 class Cable:
-    """Passes both of a master's ports on from `address`. Give that as `syndic_master`."""
+    """Passes both of a master's ports on from `address`. Give that as `syndic_master`.
 
-    def __init__(self, master: Master) -> None:
-        self.address = master.lab.network.address()
+    One that lies `beside` another has the same address, and `ports` of its own.
+    """
+
+    def __init__(self, master: Master, beside: "Cable | None" = None) -> None:
+        network, far_ports = master.lab.network, (master.ret_port, master.publish_port)
+        self.address: str = beside.address if beside else network.address()
+        #: For requests, and for publications.
+        self.ports = (network.port(), network.port()) if beside else far_ports
+        self._far_ports = dict(zip(self.ports, far_ports, strict=True))
         #: Seconds that data takes in each direction.
         self.delay = 0.0
         self._master = master
@@ -70,7 +77,7 @@ class Cable:
         self._set_option(_SO_DETACH_FILTER, struct.pack("i", 0))
         self._passing.set()
         if not self._servers:
-            for port in (self._master.ret_port, self._master.publish_port):
+            for port in self.ports:
                 self._servers.append(await asyncio.start_server(self._serve, self.address, port))
 
     def _set_option(self, option: int, value: bytes) -> None:
@@ -83,7 +90,7 @@ class Cable:
     async def _serve(self, near_in: asyncio.StreamReader, near: asyncio.StreamWriter) -> None:
         self._near_ends.add(near)
         with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(near):
-            port = near.get_extra_info("sockname")[1]
+            port = self._far_ports[near.get_extra_info("sockname")[1]]
             far_in, far = await asyncio.open_connection(self._master.address, port)
             with contextlib.closing(far):
                 if self._servers:

@@ -2,30 +2,10 @@
 
 import pytest
 
-from harness import UPPER, V3008, Master, Minion, PublishError, Relay, engine, key_pair, wait_until
+from harness import UPPER, Master, Minion, PublishError, Relay, engine, key_pair, wait_until
 from harness.extension import placeholders, wait_enrolled, wait_placeholders, wait_sites
+from harness.redundant import start_cluster
 from harness.wiretap import Wiretap
-
-
-def start_cluster(lab, config=None):
-    """Members share their keys and their cache, as on a shared file system."""
-    addresses, pki = [lab.network.address() for _ in range(2)], lab.folder("cluster")
-    key_pair("cluster").write(pki, "cluster")
-    common = UPPER | {
-        "transport": "tcp",
-        "cluster_id": "top",
-        "cluster_pki_dir": str(pki),
-        "cluster_pool_port": lab.network.port(),
-    }
-    members = []
-    for address, peer in zip(addresses, reversed(addresses), strict=True):
-        own = {"id": address, "interface": address, "cluster_peers": [peer]}
-        members.append(
-            Master(lab, "member", V3008, common | own | (config or {}), key=address, start=False)
-        )
-        members[-1].pki_dir = pki
-        members[-1].start()
-    return members
 
 
 def answers_ping(member):
@@ -37,7 +17,7 @@ def answers_ping(member):
 
 @pytest.mark.long
 def test_jobs_from_either_member_run_once_and_their_returns_reach_both(lab):
-    first, second = start_cluster(lab)
+    first, second = start_cluster(lab, UPPER)
     lower = Master(lab, "lower")
     Minion(lower, "behind")
     jobs = Wiretap(first, first.publish_port)
@@ -64,7 +44,7 @@ def test_jobs_from_either_member_run_once_and_their_returns_reach_both(lab):
 
 @pytest.mark.long
 def test_each_member_runs_the_engine_and_a_site_goes_down_once(lab):
-    members = first, second = start_cluster(lab, engine())
+    members = first, second = start_cluster(lab, UPPER | engine())
     lower = Master(lab, "lower")
     behind = Minion(lower, "behind", {"grains": {"role": "web"}})
     relay = Relay(lower, first, settings={"heartbeat_interval": 3})

@@ -155,6 +155,7 @@ impl World {
                 | Action::Disconnect(_)
                 | Action::Survey(_)
                 | Action::Inventory(_)
+                | Action::FireBelow(_)
                 | Action::UpdateRecovery(_) => {}
             }
         }

@@ -1,5 +1,5 @@
 const POLL_MS = 3000;
-const STATE_TONE = { up: "good", unheard: "warn", down: "bad" };
+const STATE_TONE = { up: "good", degraded: "warn", unheard: "warn", down: "bad" };
 /** More sound sites than this under one parent are folded into one row. */
 const MOST_UNFOLDED = 6;
 
@@ -73,9 +73,12 @@ function drawSites() {
 }
 
 function draw(fleet) {
-  const inState = (state) => fleet.sites.filter((site) => site.state === state);
+  // A site has a row for each of its relays, and counts once.
+  const distinct = fleet.sites.filter((site) => site.partners.every((other) => keyOf(other) > keyOf(site.path)));
+  const inState = (state) => distinct.filter((site) => site.state === state);
   const [down, unheard] = [inState("down"), inState("unheard")];
-  const troubled = inState("up").filter((site) => !isSound(site));
+  const unsound = new Set(fleet.sites.filter((site) => !isSound(site)).flatMap((site) => [site.path, ...site.partners].map(keyOf)));
+  const troubled = [...inState("up"), ...inState("degraded")].filter((site) => unsound.has(keyOf(site.path)));
   const added = (some, field) => sum(some.map((site) => site[field]));
   const minionsOf = (some) => (some.some((site) => site.minions !== null) ? plural(added(some, "minions"), "minion") : "");
   if (!fleet.connected) setVerdict("bad", "The master's bus cannot be read", false);
@@ -84,14 +87,14 @@ function draw(fleet) {
   else if (troubled.length + unheard.length) setVerdict("warn", `${plural(troubled.length + unheard.length, "site")} to look at`, false);
   else setVerdict("good", "All sites up", false);
   document.title = "Fleet \u00b7 syndic-relay";
-  show("about", `fleet of ${plural(fleet.sites.length, "site")}`);
+  show("about", `fleet of ${plural(distinct.length, "site")}`);
   show(
     "tiles",
     tile("Up", count(inState("up").length), note(minionsOf(inState("up")))),
     tile("Down", flagged(down.length, "bad"), note(minionsOf(down))),
     tile("With problems", flagged(troubled.length, "warn"), note("")),
     tile("Unheard", flagged(unheard.length, "warn"), note("")),
-    tile("Backlog", count(added(inState("up"), "backlog")), note("returns and events")),
+    tile("Backlog", count(added(fleet.sites.filter((site) => site.is_heard), "backlog")), note("returns and events")),
   );
   sites = fleet.sites;
   // Redrawing would take away a name that is being copied, or the keyboard's place.

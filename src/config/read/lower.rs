@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
 use super::{Section, root_dir, tls};
-use crate::config::{BusAddress, LowerSettings, host, paths};
+use crate::config::{BusAddress, ClusterSettings, LowerSettings, host, paths};
 
 choice! {
     IpcMode { #[default] Ipc = "ipc", Tcp = "tcp" }
@@ -14,18 +14,25 @@ pub fn read(master: &Section) -> LowerSettings {
     let default = LowerSettings::under(Path::new("/"));
     let root = root_dir(master);
     let cachedir = master.read("cachedir").unwrap_or(default.cachedir);
-    let shared_pki_dir = if master.is_truthy("cluster_id") { master.read("cluster_pki_dir") } else { None };
+    let is_member = master.is_truthy("cluster_id");
+    let shared_pki_dir = if is_member { master.read("cluster_pki_dir") } else { None };
     let pki_dir = shared_pki_dir.or_else(|| master.read("pki_dir")).unwrap_or(default.pki_dir);
     let transport = master.get("transport", default.transport);
     let blacklist = master.inside("publisher_acl_blacklist");
+    let pki_dir = master.show("pki_dir", paths::under_root(&root, pki_dir));
+    let sock_dir = sock_dir(master, &root, &cachedir);
     LowerSettings {
-        bus: bus(master, &root, &cachedir),
+        bus: bus(master, &sock_dir, ("master_event_pub.ipc", "tcp_master_pub_port", 4512)),
+        cluster: is_member.then(|| ClusterSettings {
+            bus_inlet: bus(master, &sock_dir, ("master_event_pull.ipc", "tcp_master_pull_port", 4513)),
+            key_file: pki_dir.join("cluster.pem"),
+        }),
         host: dialled(&master.get("interface", String::from("0.0.0.0"))),
         ret_port: master.get("ret_port", default.ret_port),
         transport,
         tls: tls::read(master, transport),
         cachedir: master.show("cachedir", paths::under_root(&root, cachedir)),
-        pki_dir: master.show("pki_dir", paths::under_root(&root, pki_dir)),
+        pki_dir,
         keys_driver: master.get("keys.cache_driver", default.keys_driver),
         minion_data_cache: master.get("minion_data_cache", default.minion_data_cache),
         cache: master.get("cache", default.cache),
@@ -47,20 +54,23 @@ pub fn read(master: &Section) -> LowerSettings {
 }
 
 /// `cachedir` is as written, before `root_dir`: that is the length which Salt compares.
-fn bus(master: &Section, root: &Path, cachedir: &Path) -> BusAddress {
+fn sock_dir(master: &Section, root: &Path, cachedir: &Path) -> PathBuf {
     let length = |path: &Path| path.to_string_lossy().chars().count();
     let mut dir = master.read("sock_dir").unwrap_or_else(|| PathBuf::from("/var/run/salt/master"));
     if length(&dir) > length(cachedir) + 10 {
         dir = cachedir.join(".salt-unix");
     }
-    let dir = master.show("sock_dir", paths::under_root(root, dir));
-    let port = master.get("tcp_master_pub_port", 4512);
+    master.show("sock_dir", paths::under_root(root, dir))
+}
+
+fn bus(master: &Section, dir: &Path, (socket, port_key, default_port): (&str, &'static str, u16)) -> BusAddress {
+    let port = master.get(port_key, default_port);
     let loopback = match master.get("ipv6", false) {
         true => IpAddr::from(Ipv6Addr::LOCALHOST),
         false => Ipv4Addr::LOCALHOST.into(),
     };
     match master.get("ipc_mode", IpcMode::default()) {
-        IpcMode::Ipc => BusAddress::Unix(dir.join("master_event_pub.ipc")),
+        IpcMode::Ipc => BusAddress::Unix(dir.join(socket)),
         IpcMode::Tcp => BusAddress::Tcp((loopback, port).into()),
     }
 }

@@ -21,6 +21,9 @@ const BUSY: u64 = 3 * SECOND;
 /// No bus is further behind than this, so an older stamp is not believed.
 const LONGEST_LAG: u64 = 600 * SECOND;
 
+/// As a rule, a return is stored within this time of its event.
+const STORED_WITHIN: u64 = 2 * SECOND;
+
 /// Set in the key of a return that is held until its route is known.
 const PARKED: u64 = 1;
 
@@ -55,12 +58,14 @@ pub(super) struct UpperSearch {
     pub search: Option<Search>,
     /// The times that a pass is searching.
     searching: Option<Spans>,
+    /// The last time in which a partner read the bus and this relay may not have.
+    partners_time: Option<Span>,
     is_gone: bool,
 }
 
 impl UpperSearch {
     fn new(name: String) -> Self {
-        Self { salt: spool_mark::salt_of(&name), name, search: None, searching: None, is_gone: false }
+        Self { salt: spool_mark::salt_of(&name), name, search: None, searching: None, partners_time: None, is_gone: false }
     }
 }
 
@@ -102,6 +107,15 @@ impl CatchUp {
     pub fn on_bus_connected(&mut self, now: Clock) {
         if std::mem::take(&mut self.in_gap) {
             self.owe_gap(now);
+        }
+    }
+
+    /// A relay on another member of the cluster read the bus in this time, which ends where this one began to. So
+    /// no two relays leave the same time to each other. A return is stored a little after it was fired.
+    pub fn on_partner_listened(&mut self, upper: UpperId, Span { from, until }: Span) {
+        let (span, known) = (Span { from: from + STORED_WITHIN, until: until + STORED_WITHIN }, &mut self.uppers[upper].partners_time);
+        if from + SECOND < until {
+            *known = Some(known.filter(|known| known.until == span.until).map_or(span, |known| known.hull(span)));
         }
     }
 
@@ -151,7 +165,7 @@ impl CatchUp {
                 self.held.remove(self.key_for(upper, key), Some(upper), fired);
                 self.finish_return(self.key_for(upper, key), fired, now);
             }
-            ReturnStep::TooLarge(upper) => self.finish_return(self.key_for(upper, key), fired, now),
+            ReturnStep::TooLarge(upper) | ReturnStep::LeftToPartner(upper) => self.finish_return(self.key_for(upper, key), fired, now),
             ReturnStep::Missed(upper) => {
                 self.owe(upper, stored_within(Span { from: fired, until: fired }), now)
             }
@@ -258,10 +272,14 @@ impl CatchUp {
         let ReturnId { key, fired: at } = stored.id();
         let keys = [key, key ^ self.uppers[pass.upper].salt];
         let lag = if now.uptime < self.last_read.uptime + BUSY { self.lag } else { 0 };
-        pass.covers(at, self.finished.complete_from)
+        let is_missing = pass.covers(at, self.finished.complete_from)
             && !self.is_parked(stored)
-            && !keys.into_iter().any(|key| self.held.contains(key) || self.finished.contains(key))
-            && pass.is_overdue(at, lag, now)
+            && !keys.into_iter().any(|key| self.held.contains(key) || self.finished.contains(key));
+        if is_missing && self.uppers[pass.upper].partners_time.is_some_and(|time| time.contains(at)) {
+            self.on_step(stored.id(), ReturnStep::LeftToPartner(pass.upper), now);
+            return false;
+        }
+        is_missing && pass.is_overdue(at, lag, now)
     }
 
     pub fn finish(&mut self, pass: Pass, read_all: bool, now: Clock) -> PassEnd {

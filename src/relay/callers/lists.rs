@@ -15,10 +15,10 @@ use crate::queue::{ItemFlags, ItemHeader, ItemKind, Track};
 use crate::relay::ids::UpperSet;
 use crate::relay::jobs::{Job, JobTable};
 use crate::relay::outbox::{Outbox, gate};
-use crate::relay::site::RelaysBelow;
+use crate::relay::site::Site;
 use crate::salt::event::{Event, Tag};
 use crate::salt::ids::{Jid, MinionId};
-use crate::salt::msgpack::{Kind, MapBuilder, Pack, Value};
+use crate::salt::msgpack::{Kind, MapBuilder, Pack};
 use crate::salt::time::Now;
 
 /// A whole list is sent once it has not grown for this long for each of its names, so that a large one costs the
@@ -50,7 +50,7 @@ impl MinionLists {
         &mut self,
         jid: &str,
         minions: impl Iterator<Item = &'a str>,
-        relays: &RelaysBelow,
+        site: &Site,
         jobs: &mut JobTable,
         outbox: &mut Outbox,
         now: Now,
@@ -58,8 +58,8 @@ impl MinionLists {
         let limit = jobs.most_bytes_of_minions();
         let Some(mut job) = jobs.get_mut(jid) else { return };
         let (mut new, mut is_too_long) = (Vec::new(), false);
-        for minion in minions.filter(|minion| MinionId::is_valid(minion)) {
-            if let Some(relay) = relays.only_a_relay(minion) {
+        for minion in minions.filter(|minion| MinionId::is_valid(minion) && !site.leaves_to_partner(minion)) {
+            if let Some(relay) = site.relays_below.only_a_relay(minion) {
                 if !job.relays.contains(relay) {
                     job.relays.push(relay.clone());
                 }
@@ -107,7 +107,7 @@ impl MinionLists {
         &mut self,
         event: &Event,
         inner: &str,
-        relays: &RelaysBelow,
+        site: &Site,
         jobs: &JobTable,
         now: Now,
     ) -> Option<Vec<u8>> {
@@ -118,11 +118,11 @@ impl MinionLists {
             self.mark_outdated(job, now);
         }
         let named = event.fields.get("minions").filter(|minions| minions.kind() == Kind::Array)?;
-        if relays.is_empty() {
+        if site.relays_below.is_empty() && !site.has_partner() {
             return None;
         }
-        let is_relay = |minion: &Value| minion.as_str().is_some_and(|id| relays.only_a_relay(id).is_some());
-        let kept: Vec<_> = named.items().filter(|minion| !is_relay(minion)).collect();
+        let is_left_out = |id| site.relays_below.only_a_relay(id).is_some() || site.leaves_to_partner(id);
+        let kept: Vec<_> = named.items().filter(|minion| !minion.as_str().is_some_and(is_left_out)).collect();
         (kept.len() < named.len()).then(|| kept.packed())
     }
 

@@ -29,7 +29,7 @@ use batches::{Batches, OWNERS_KEY};
 use caller::Caller;
 pub use context::CallersContext;
 pub use lists::MinionLists;
-pub use polls::Poll;
+pub use polls::{Poll, poll_suffix};
 use releases::Release;
 use wait::{Question, Wait};
 use waits::Waits;
@@ -155,16 +155,17 @@ impl Callers {
             });
         }
         let strays = batches.registered_among(publication).filter(|id| !target.names(id)).map(String::from);
+        let partners = cx.site.engines[upper].idle_ids().filter(|id| !target.names(id)).cloned().collect();
         self.waits.add(&job.jid, Wait::new(upper, caller, cx.now.mono));
         self.waits.with(job, cx.site, cx.outbox, cx.now, |wait, cx| {
-            wait.on_first_publication(strays.collect(), cx)
+            wait.on_first_publication(strays.collect(), partners, cx)
         });
     }
 
     /// The lower master has published the job to these minions, or to none.
     pub fn on_published(&mut self, jid: &Jid, minions: &[String], cx: &mut CallersContext) {
         let minions = minions.iter().map(String::as_str);
-        self.lists.expect(jid.as_str(), minions, &cx.site.relays_below, cx.jobs, cx.outbox, cx.now);
+        self.lists.expect(jid.as_str(), minions, cx.site, cx.jobs, cx.outbox, cx.now);
         self.waits.account_for(jid, cx);
     }
 

@@ -50,7 +50,7 @@ fn name_minions(
     let surely_not_run = unpublished.end.as_ref().filter(|(fate, _)| match fate {
         JobFate::Refused | JobFate::Forbidden => true,
         JobFate::Unconfirmed => false,
-        _ => !waits.has_shared_minions(),
+        _ => !waits.has_shared_minions() && !cx.site.has_partner(),
     });
     match surely_not_run {
         Some(_) if may_be_more => minions.push(relay_id.into()),
@@ -58,10 +58,11 @@ fn name_minions(
         _ => {}
     }
     let names = minions.iter().map(String::as_str);
-    lists.expect(jid.as_str(), names, &cx.site.relays_below, cx.jobs, cx.outbox, cx.now);
+    lists.expect(jid.as_str(), names, cx.site, cx.jobs, cx.outbox, cx.now);
     let Some((fate, why)) = surely_not_run else {
-        // In a batch, a minion that is called missing fails though it may still be running.
-        if !minions.is_empty() && !is_batch {
+        // A minion that is called missing fails in a batch though it may still be running, and is shown twice by a
+        // master that knows it.
+        if !minions.is_empty() && !is_batch && !(cx.site.has_partner() && cx.site.is_known_to(*upper)) {
             Signals { outbox: cx.outbox, upper: *upper, jid, relay_id, now: cx.now }.fail_if_silent(&minions);
         }
         if !may_be_more {

@@ -33,8 +33,7 @@ pub struct Poll {
 
 impl Polls {
     pub fn new(settings: &Settings) -> Self {
-        let suffix = format!("_poll{:08x}", xxh3_64(settings.id.as_bytes()) as u32);
-        Self { suffix, latest: SystemTime::UNIX_EPOCH, unsent: VecDeque::new() }
+        Self { suffix: poll_suffix(&settings.id), latest: SystemTime::UNIX_EPOCH, unsent: VecDeque::new() }
     }
 
     pub fn new_jid(&mut self, now: SystemTime) -> Jid {
@@ -58,4 +57,9 @@ impl Polls {
     pub fn take(&mut self) -> Option<Poll> {
         self.unsent.pop_front()
     }
+}
+
+/// How the jid of each poll of that relay ends.
+pub fn poll_suffix(relay_id: &str) -> String {
+    format!("_poll{:08x}", xxh3_64(relay_id.as_bytes()) as u32)
 }

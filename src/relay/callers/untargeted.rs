@@ -25,8 +25,10 @@ pub fn take_out(
     let is_list_whole =
         matches!(job.publish_state, PublishState::Ended(JobFate::Published | JobFate::NoMatch))
             && job.expected.bytes() < cx.jobs.most_bytes_of_minions();
+    // A master that a minion has left keeps its old grains and pillar. The members of a cluster share theirs.
+    let may_be_outdated = cx.site.has_partner() && !cx.site.has_cluster_partner;
     // If an id of this site is also another minion's, the caller may be waiting for that one.
-    if !is_list_whole || !cx.site.engines[upper].each_knows_all(roster) {
+    if !is_list_whole || may_be_outdated || !cx.site.engines[upper].each_knows_all(roster) {
         return;
     }
     let mut signals = Signals { outbox: cx.outbox, upper, jid: about, relay_id, now: cx.now };

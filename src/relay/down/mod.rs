@@ -11,6 +11,7 @@ mod policy;
 mod publish_queue;
 mod request;
 mod site_terms;
+mod stalls;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use admitted::{AdmittedJob, JOB_OVERHEAD, JobPurpose};
 use fates::{JobFates, change_history};
 use publish_queue::PublishQueue;
+use stalls::Stalls;
 
 use super::action::UnpublishedJob;
 use super::callers::{Callers, CallersContext};
@@ -45,6 +47,7 @@ const RING_PAUSE: Duration = Duration::from_millis(500);
 pub struct Downstream {
     pub queue: PublishQueue,
     pub fates: JobFates,
+    pub stalls: Stalls,
     /// The jobs that cannot yet be told from one that began below and has come round.
     arrived: VecDeque<ArrivedJob>,
     arrived_bytes: usize,
@@ -85,6 +88,7 @@ impl Downstream {
         Self {
             queue: PublishQueue::default(),
             fates: JobFates::new(settings.uppers.len()),
+            stalls: Stalls::default(),
             arrived: VecDeque::new(),
             arrived_bytes: 0,
             settings,
@@ -108,6 +112,7 @@ impl Downstream {
 
     pub fn on_publication(&mut self, upper: UpperId, load: &[u8], cx: &mut DownContext) {
         let (name, now) = (cx.outbox.name(upper), cx.now);
+        self.stalls.on_running(now.mono);
         match Publication::parse(load) {
             Ok(publication) if publication.fields().text("fun") == Some(ASK_FUNCTION) => {
                 self.on_asks(upper, &publication, cx)
@@ -139,12 +144,13 @@ impl Downstream {
     }
 
     fn on_asks(&mut self, upper: UpperId, publication: &Publication, cx: &mut DownContext) {
-        let (jid, name, counts) = (&publication.jid, cx.outbox.name(upper), &mut self.fates.counts[upper]);
+        let (jid, counts) = (&publication.jid, &mut self.fates.counts[upper]);
+        let name = &self.settings.uppers[upper.index()].name;
         let onward = match Ask::all_in(&publication.fields()) {
             Ok(mut asks) => {
                 let allowance = policy::allowance(upper, &self.settings, cx.outbox);
                 asks.iter_mut().for_each(|ask| ask.is_without_grains |= !allowance.covers_grains());
-                cx.enrolment.on_asks(upper, asks)
+                cx.enrolment.on_asks(upper, asks, cx.outbox)
             }
             Err(why) => {
                 return counts
@@ -240,6 +246,10 @@ impl Downstream {
         };
         if let Some(why) = policy::objection(&publication, upper, &self.settings, cx.outbox) {
             return self.fates.give_up(admitted, JobFate::Forbidden, &why, cx.jobs, cx.outbox, cx.now);
+        }
+        if cx.site.has_partner() && self.stalls.has_outlasted(&publication, at) {
+            let why = "its timeout passed while this relay stood still, so it is left to the site's other relays";
+            return self.fates.give_up(admitted, JobFate::Expired, why, cx.jobs, cx.outbox, cx.now);
         }
         let waiting = self.queue.bytes();
         if waiting > 0 && self.arrived_bytes + waiting + admitted.bytes() > MAX_WAITING_BYTES {

@@ -96,13 +96,17 @@ impl Enrolment {
     }
 
     /// Takes the asks that are for this relay, and gives those to pass on.
-    pub fn on_asks(&mut self, upper: UpperId, asks: Vec<Ask>) -> Vec<Ask> {
+    pub fn on_asks(&mut self, upper: UpperId, asks: Vec<Ask>, outbox: &mut Outbox) -> Vec<Ask> {
         let mut onward = Vec::new();
         for mut ask in asks {
             if ask.path.first() != Some(&self.settings.id) {
                 continue;
             }
             ask.path.remove(0);
+            if ask.path.is_empty() && !ask.is_passed_on {
+                // In a cluster each event goes up once as it is, and two that look alike are two.
+                outbox.leave_bare_tags_to_engine(upper, ask.has_partner && self.settings.lower.cluster.is_none());
+            }
             match ask.path.first() {
                 None if self.asks.len() >= MOST_ASKS => self.drop_message("too many asks are waiting"),
                 None => self.asks.push_back((upper, ask)),
@@ -301,7 +305,7 @@ impl Enrolment {
     }
 }
 
-/// Whether this is the word of an engine on the lower master that a site is up or down.
+/// Whether this is the word of an engine on the lower master that a site is up, degraded or down.
 pub fn is_site_state(tag: &str) -> bool {
-    matches!(split_prefix(tag), Some((_, "up" | "down")))
+    matches!(split_prefix(tag), Some((_, "up" | "degraded" | "down")))
 }

@@ -21,7 +21,7 @@ reasons! {
         TooLarge = "too_large",
         /// The upper master cannot take it, or kept failing on it when it was alone in its request.
         Rejected = "rejected",
-        /// Handed to the queue of another upper master, so not lost.
+        /// Handed to the queue of another upper master, or delivered by another relay. So it is not lost.
         FailedOver = "failed_over",
         /// A heartbeat whose request failed. The next one takes its place.
         Stale = "stale",

@@ -6,8 +6,10 @@
 //!    └───── Uplink, one for each   record and list before returns; the state of the link
 //!              ├── CountedQueue    what waits, and the counts
 //!              └── Sender          requests in flight, their pace, and retries
+//!                     └── BareTags whether events go as copies for an engine
 //! ```
 
+mod bare_tags;
 mod batch_size;
 mod counted_queue;
 mod heartbeats;
@@ -19,7 +21,7 @@ mod sender;
 mod uplink;
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 pub use records::gate;
 use router::Router;
@@ -31,7 +33,7 @@ use super::ids::{PerUpper, UpperId, UpperSet};
 use super::jobs::{Job, JobTable};
 use super::limits::RelayLimits;
 use crate::config::Settings;
-use crate::queue::{Item, ItemFlags, ItemHeader, ItemKind, Queue, Track};
+use crate::queue::{Item, ItemFlags, ItemHeader, ItemKind, Queue, QueuedItem, Track};
 use crate::salt::ids::Jid;
 use crate::salt::msgpack::{Fields, MapBuilder};
 use crate::salt::request::Outcome;
@@ -148,8 +150,12 @@ impl Outbox {
 
     /// The upper master that a return's `master_id` names.
     pub fn named_by(&self, fields: &Fields) -> Option<UpperId> {
-        let master_id = fields.text("master_id")?;
-        self.linked().find(|&upper| self.name(upper) == master_id)
+        self.called(fields.text("master_id")?)
+    }
+
+    /// The upper master with this entry in `syndic_master`.
+    pub fn called(&self, name: &str) -> Option<UpperId> {
+        self.linked().find(|&upper| self.name(upper) == name)
     }
 
     pub fn route(&mut self, job: &mut Job, named: Option<UpperId>) -> UpperSet {
@@ -206,6 +212,23 @@ impl Outbox {
         self.router.search_again(self.links.all());
     }
 
+    pub fn on_bus_connected(&mut self, now: SystemTime) {
+        self.links.values_mut().for_each(|link| link.bare_tags().listening_since = Some(now));
+    }
+
+    /// The engine on that master has said whether it fires the bare tags of this site's events.
+    pub fn leave_bare_tags_to_engine(&mut self, upper: UpperId, does_engine_fire: bool) {
+        self.links[upper].bare_tags().on_word(does_engine_fire);
+    }
+
+    /// Takes the waiting items out that another relay has delivered to that master.
+    pub fn withdraw(&mut self, upper: UpperId, is_delivered: impl Fn(&Item) -> bool, jobs: &mut JobTable) {
+        for queued in self.links[upper].queue.hand_over(is_delivered, &mut self.actions) {
+            self.links[upper].do_without(&queued.item, jobs);
+        }
+    }
+
+    /// Gives the items that were delivered.
     pub fn on_outcome(
         &mut self,
         upper: UpperId,
@@ -213,15 +236,16 @@ impl Outbox {
         outcome: &Outcome,
         jobs: &mut JobTable,
         now: Now,
-    ) {
+    ) -> Vec<QueuedItem> {
         let link = &mut self.links[upper];
         let took_returns = link.takes_returns();
-        link.on_outcome(ticket, outcome, jobs, now.mono, &mut self.actions);
+        let delivered = link.on_outcome(ticket, outcome, jobs, now.mono, &mut self.actions);
         if link.takes_returns() != took_returns {
             self.router.search_again(self.links.all());
         } else if *outcome != Outcome::Done {
             self.router.search_again(UpperSet::only(upper));
         }
+        delivered
     }
 
     /// See [`Router::fail_over`].

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::bare_tags::BareTags;
 use super::batch_size::BatchSize;
 use super::counted_queue::{CountedQueue, ENVELOPE_BYTES};
 use super::pace::Pace;
@@ -13,6 +14,7 @@ use crate::log_limit::LineBudget;
 use crate::queue::{self, BACKLOG_AGE, BatchLimits, Item, ItemFlags, ItemKind, QueuedItem};
 use crate::relay::action::Actions;
 use crate::salt::request::{DEMANDS_SIGNATURES, Outcome, Request};
+use crate::salt::time::Now;
 
 const PROBE_PAUSES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
 
@@ -26,6 +28,7 @@ const RETRY_PAUSES: Backoff = Backoff::new(Duration::from_secs(1), Duration::fro
 /// A batch that failed goes again. If the master raised on it, its items go one by one, to find the one that is to
 /// blame. That one steps out of the line, is tried a few more times, and is then given up.
 pub struct Sender {
+    pub bare_tags: BareTags,
     relay_id: String,
     slots: usize,
     lanes_per_request: usize,
@@ -73,6 +76,7 @@ impl Sender {
     pub fn new(settings: &Settings, request_bytes: usize, return_lanes: usize) -> Self {
         let own = &settings.relay;
         Self {
+            bare_tags: BareTags::new(settings),
             relay_id: settings.id.clone(),
             slots: own.requests_in_flight,
             lanes_per_request: return_lanes.div_ceil(own.requests_in_flight),
@@ -112,6 +116,11 @@ impl Sender {
         self.in_flight.iter().flat_map(|batch| &batch.items)
     }
 
+    /// Whether the last request was answered, and none has been waiting for its answer since before `time`.
+    pub fn is_answered_since(&self, time: Option<Instant>) -> bool {
+        self.probing.is_none() && self.in_flight.iter().all(|batch| Some(batch.sent) >= time)
+    }
+
     /// Whether the next request would hold items, if there were any.
     pub fn is_ready_for_items(&self) -> bool {
         self.in_flight.len() < self.slots && self.probing.is_none()
@@ -123,7 +132,7 @@ impl Sender {
         &mut self,
         queue: &mut CountedQueue,
         record_for: impl FnOnce(&Item) -> Option<Item>,
-        now: Instant,
+        Now { mono: now, wall }: Now,
     ) -> Option<(u64, Request)> {
         if self.in_flight.len() >= self.slots {
             return None;
@@ -145,7 +154,9 @@ impl Sender {
             }),
             _ => None,
         };
-        let all: Vec<_> = record.iter().chain(items.iter().map(|queued| &queued.item)).collect();
+        let copies: Vec<_> = items.iter().map(|queued| self.bare_tags.copy_of(&queued.item, wall)).collect();
+        let leaving = items.iter().zip(&copies).map(|(queued, copy)| copy.as_ref().unwrap_or(&queued.item));
+        let all: Vec<_> = record.iter().chain(leaving).collect();
         let request = queue::request(&all, &self.relay_id);
         let is_old = items.first().is_some_and(|queued| now > queued.received + BACKLOG_AGE);
         self.next_ticket += 1;
@@ -176,6 +187,7 @@ impl Sender {
         let limits = BatchLimits {
             returns: if self.demands_signatures { 0 } else { self.return_batches.items(now).min(returns) },
             events: self.event_batches.items(now).min(events),
+            holds_bare_events: self.bare_tags.are_events_held(now),
             bytes: self.batch_bytes,
             lanes: self.lanes_per_request,
             not_before: now.checked_sub(BACKLOG_AGE).filter(|_| is_at_quota).max(self.pace.holds_before(now)),

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use super::bare_tags::BareTags;
 use super::counted_queue::CountedQueue;
 use super::heartbeats::LatestHeartbeats;
 use super::records::{gate, record_for, standing_in_for_record};
@@ -59,6 +60,15 @@ impl Uplink {
         self.is_connected() && !self.sender.demands_signatures()
     }
 
+    /// Whether it takes returns, and has left no request unanswered for longer than `patience`.
+    pub fn is_flowing(&self, patience: Duration, now: Instant) -> bool {
+        self.takes_returns() && self.sender.is_answered_since(now.checked_sub(patience))
+    }
+
+    pub fn bare_tags(&mut self) -> &mut BareTags {
+        &mut self.sender.bare_tags
+    }
+
     /// How long the master has taken no returns, if it takes none.
     pub fn down_for(&self, now: Instant) -> Option<Duration> {
         (!self.takes_returns()).then(|| now - self.since)
@@ -75,6 +85,9 @@ impl Uplink {
             self.since = now;
             self.connects += u64::from(state == LinkState::Connected);
             self.sender.on_link_change(now);
+            if state == LinkState::Connected {
+                self.sender.bare_tags.on_connected(now);
+            }
         }
         (self.state, self.detail) = (state, detail);
     }
@@ -161,7 +174,7 @@ impl Uplink {
                 }
                 record_for(upper, ret, job, now)
             };
-            let Some((ticket, request)) = self.sender.next_request(&mut self.queue, record_for, now.mono)
+            let Some((ticket, request)) = self.sender.next_request(&mut self.queue, record_for, now)
             else {
                 return;
             };
@@ -169,6 +182,7 @@ impl Uplink {
         }
     }
 
+    /// Gives the items that were delivered.
     pub fn on_outcome(
         &mut self,
         ticket: u64,
@@ -176,7 +190,7 @@ impl Uplink {
         jobs: &mut JobTable,
         now: Instant,
         actions: &mut Actions,
-    ) {
+    ) -> Vec<QueuedItem> {
         match self.sender.on_outcome(ticket, outcome, &mut self.queue, now, actions) {
             BatchEnd::Delivered(items) => {
                 for run in items.chunk_by(|one, other| one.item.jid_bytes() == other.item.jid_bytes()) {
@@ -187,6 +201,7 @@ impl Uplink {
                         job.delivered += returns as u64;
                     }
                 }
+                return items;
             }
             BatchEnd::Lacking(item) => {
                 if item.kind() == ItemKind::Record
@@ -199,6 +214,7 @@ impl Uplink {
             }
             BatchEnd::NoChange => {}
         }
+        Vec::new()
     }
 
     /// Gives up on the requests in flight, since the link is about to end.

@@ -8,6 +8,8 @@ use crate::inventory::{Ask, Cursor, Roster};
 pub struct EnginesAbove {
     own: Option<EngineWord>,
     further_up: Option<EngineWord>,
+    /// Whether another relay serves the site. That outlasts the link.
+    has_partner: bool,
 }
 
 /// What an engine said in its latest ask.
@@ -15,14 +17,30 @@ struct EngineWord {
     /// How far its master has taken in the roster, if it has refused nothing.
     taken: Option<Cursor>,
     has_twin: bool,
+    idle_ids: Vec<String>,
 }
 
 impl EnginesAbove {
     pub fn note(&mut self, ask: &Ask, roster: Option<&Roster>) {
         let taken =
             roster.and_then(|roster| Some(Cursor { version: roster.version_of(ask)?, ..roster.cursor }));
-        let word = EngineWord { taken: taken.filter(|_| ask.is_complete), has_twin: ask.has_twin };
+        let (has_twin, idle_ids) = (ask.has_twin, ask.idle_ids.clone());
+        let word = EngineWord { taken: taken.filter(|_| ask.is_complete), has_twin, idle_ids };
+        self.has_partner = ask.has_partner;
         *(if ask.is_passed_on { &mut self.further_up } else { &mut self.own }) = Some(word);
+    }
+
+    pub fn on_link_lost(&mut self) {
+        (self.own, self.further_up) = (None, None);
+    }
+
+    pub fn has_partner(&self) -> bool {
+        self.has_partner
+    }
+
+    /// The ids of the site's other relays, if the master has no minion under them.
+    pub fn idle_ids(&self) -> impl Iterator<Item = &String> {
+        self.own.iter().flat_map(|word| &word.idle_ids)
     }
 
     pub fn has_any(&self) -> bool {

@@ -17,6 +17,8 @@ pub struct Site {
     /// None until an engine has asked for it.
     pub roster: Option<Arc<Roster>>,
     pub engines: PerUpper<EnginesAbove>,
+    /// Whether a relay on another member of the lower master's cluster has been heard.
+    pub has_cluster_partner: bool,
     is_bus_connected: bool,
     bus_gaps: u64,
 }
@@ -27,6 +29,7 @@ impl Site {
             relays_below: RelaysBelow::default(),
             roster: None,
             engines: std::iter::repeat_with(EnginesAbove::default).take(uppers).collect(),
+            has_cluster_partner: false,
             is_bus_connected: false,
             bus_gaps: 0,
         }
@@ -40,6 +43,17 @@ impl Site {
     /// Whether that master has a placeholder for every minion below the relay, so that its callers need no help.
     pub fn is_known_to(&self, upper: UpperId) -> bool {
         self.roster.as_ref().is_some_and(|roster| self.engines[upper].own_knows_all(roster))
+    }
+
+    /// Whether another relay, beside another master, serves the same minions.
+    pub fn has_partner(&self) -> bool {
+        self.has_cluster_partner || self.engines.values().any(EnginesAbove::has_partner)
+    }
+
+    /// Whether only a partner's master can tell if this minion is targeted, since it has never been attached here.
+    pub fn leaves_to_partner(&self, id: &str) -> bool {
+        self.engines.values().all(EnginesAbove::has_partner)
+            && self.roster.as_ref().is_some_and(|roster| roster.has_only_key_of(id))
     }
 
     /// `relays` are the ids that the lower master has on file as syndics.

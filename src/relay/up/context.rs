@@ -1,6 +1,7 @@
 //! What the way up borrows from the rest of the relay.
 
 use crate::relay::callers::Callers;
+use crate::relay::cluster::Cluster;
 use crate::relay::enrolment::Enrolment;
 use crate::relay::jobs::JobTable;
 use crate::relay::loops::RingGuard;
@@ -15,6 +16,7 @@ pub struct UpContext<'a> {
     pub rings: &'a mut RingGuard,
     pub enrolment: &'a mut Enrolment,
     pub callers: &'a mut Callers,
+    pub cluster: &'a mut Cluster,
     pub outbox: &'a mut Outbox,
     pub now: Now,
 }

@@ -16,6 +16,7 @@ use crate::relay::{annotation, loops};
 use crate::salt::event::{Event, Tag, split_prefix};
 use crate::salt::msgpack::{self, Fields, MapBuilder, Raw, Value};
 use crate::salt::publish::ORIGIN_KEY;
+use crate::salt::time::parse_stamp;
 
 /// Queues the event for each upper master that has not had it, or says why it stays below.
 pub fn forward(event: &Event, settings: &Settings, cx: &mut UpContext) -> Result<(), Filtered> {
@@ -49,7 +50,7 @@ pub fn forward(event: &Event, settings: &Settings, cx: &mut UpContext) -> Result
     let moved: &[_] = if moves_error { &["error"] } else { &[] };
     added.put_some(annotation::KEY, annotates.then(|| annotation::extend_event(fields, &settings.id, moved)));
     added.put_some("missing", empties_missing.then(Vec::<&str>::new));
-    let minions = cx.callers.lists.rewrite_announcement(event, inner, &cx.site.relays_below, cx.jobs, cx.now);
+    let minions = cx.callers.lists.rewrite_announcement(event, inner, cx.site, cx.jobs, cx.now);
     added.put_some("minions", minions.as_deref().map(Raw));
     let exposure = Exposure::of(inner, settings.relay.forward_runner_data);
     let keep = |key: &[u8]| match key {
@@ -75,7 +76,12 @@ pub fn forward(event: &Event, settings: &Settings, cx: &mut UpContext) -> Result
     let mut flags = ItemFlags::empty();
     flags.set(ItemFlags::ALONE, makes_master_raise(fields));
     flags.set(ItemFlags::TRANSIENT | ItemFlags::PERISHABLE, interval.is_some());
-    let item = ItemHeader { kind, flags, stamp: cx.now.wall, jid: "", name }.splice(fields, keep, added);
+    let stamp = fields.get("_stamp").and_then(|stamp| parse_stamp(stamp.as_bytes()?)).unwrap_or(cx.now.wall);
+    let item = ItemHeader { kind, flags, stamp, jid: "", name }.splice(fields, keep, added);
+    // A probe must pass each relay, for each to find its own rings.
+    if !loops::is_probe(tag) {
+        uppers = cx.cluster.share(uppers, &item, fields, cx.outbox, cx.now.mono);
+    }
     match interval {
         Some(interval) => cx.outbox.push_heartbeat(uppers, item, interval, cx.now),
         None => cx.outbox.push(uppers, item, Track::MAIN, cx.now),

@@ -23,6 +23,8 @@ reasons! {
         OwnPoll = "own_poll",
         /// Of the exchange between an engine and a relay below. What is for an engine above goes up signed anew.
         Inventory = "inventory",
+        /// A beat, or of the poll of a relay on another member of the cluster.
+        Partner = "partner",
         RetriedPublish = "retried_publish",
         /// An order for the lower master's reactor, with that master's key in it.
         ReactorOrder = "reactor_order",
@@ -51,5 +53,7 @@ reasons! {
         NoRoom = "waiting_room_full",
         /// It waited for an upper master whose link a reload has ended.
         MasterGone = "master_gone",
+        /// It was kept for a relay on another member of the cluster, and there was no room.
+        StandbyFull = "standby_full",
     }
 }

@@ -36,6 +36,7 @@ use violations::Violations;
 
 use super::action::{Lookup, LookupAnswer};
 use super::callers::list_events::{self, ListKind};
+use super::cluster::BEAT_TAG;
 use super::enrolment::is_site_state;
 use super::ids::UpperId;
 use crate::config::Settings;
@@ -79,6 +80,14 @@ impl Upstream {
         }
     }
 
+    /// Counts the plain events of another member of the cluster for which there was no room.
+    pub fn on_standby_full(&mut self, events: u64) {
+        if events > 0 {
+            let message = format_args!("Dropped {events} events of another member: too much was on standby");
+            self.left_out.skipped.warn_of(Skipped::StandbyFull, events, message);
+        }
+    }
+
     pub fn on_event(&mut self, body: &[u8], source: Source, cx: &mut UpContext) {
         self.events_read += u64::from(source == Source::Bus);
         let event = match Event::parse(body) {
@@ -86,7 +95,16 @@ impl Upstream {
             Err(fault) => return self.skip(body, fault),
         };
         let fields = &event.fields;
-        if cx.callers.waits.polls.is_in_tag(event.tag) {
+        if source == Source::Bus {
+            cx.cluster.on_any_event(cx.now.mono);
+        }
+        if event.tag == BEAT_TAG {
+            cx.cluster.on_beat(fields, cx.outbox, cx.now);
+            cx.site.has_cluster_partner = !cx.cluster.partners.is_empty();
+            self.left_out.filtered.count(Filtered::Partner);
+        } else if cx.cluster.partners.has_poll_in(event.tag) {
+            self.left_out.filtered.count(Filtered::Partner);
+        } else if cx.callers.waits.polls.is_in_tag(event.tag) {
             if let Tag::Return { jid, minion } = Tag::of(event.tag) {
                 cx.enrolment.on_return(minion, cx.now);
                 cx.callers.on_poll_answer(jid, minion, fields);
@@ -114,8 +132,12 @@ impl Upstream {
             if let Err(reason) = events::forward(&event, &self.settings, cx) {
                 self.left_out.filtered.count(reason);
             }
-            let is_wanted = |jid: &str| Jid::is_valid(jid) && !cx.callers.waits.polls.is_own(jid);
-            if let Some((jid, kind)) = list_events::list_in(&event).filter(|(jid, _)| is_wanted(jid)) {
+            let is_wanted = |(jid, kind): &(&str, ListKind)| {
+                Jid::is_valid(jid)
+                    && !cx.callers.waits.polls.is_own(jid)
+                    && (*kind == ListKind::Relayed || !cx.cluster.leaves_announcement(fields))
+            };
+            if let Some((jid, kind)) = list_events::list_in(&event).filter(is_wanted) {
                 self.resolve(JobEvent::List(ListEvent { jid, kind, fields }), cx);
             }
         }
@@ -169,7 +191,7 @@ impl Upstream {
                 cx.callers.lists.expect(
                     list.jid,
                     minions(),
-                    &cx.site.relays_below,
+                    cx.site,
                     cx.jobs,
                     cx.outbox,
                     cx.now,

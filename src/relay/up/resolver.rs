@@ -12,6 +12,7 @@ use crate::config::Settings;
 use crate::contract;
 use crate::lower::job_cache::StoredJob;
 use crate::relay::action::{Action, Lookup, LookupAnswer, RecoveryUpdate, ReturnStep};
+use crate::relay::annotation::PEER_KEY;
 use crate::relay::callers::list_events::ListKind;
 use crate::relay::ids::UpperId;
 use crate::relay::jobs::{JobOrigin, RecordSearch, load};
@@ -80,7 +81,9 @@ impl Resolver {
 
     fn wait_for_record(&mut self, event: JobEvent, left_out: &mut LeftOut, cx: &mut UpContext) -> Resolution {
         let jid = event.owned_jid();
-        let is_being_stored = matches!(event, JobEvent::List(list) if list.kind != ListKind::Relayed);
+        // A member of a cluster stores no record of another member's job.
+        let is_being_stored = matches!(event, JobEvent::List(list) if list.kind != ListKind::Relayed)
+            && event.fields().get(PEER_KEY).is_none();
         let decides_route =
             !is_being_stored && cx.outbox.has_choice() && cx.jobs.history.origin(jid.as_str()).is_none();
         if self.room.has_room(event, cx.outbox) {
@@ -191,7 +194,7 @@ impl Resolver {
         drop(job);
         if is_published && let Some(stored) = stored {
             let minions = stored.minions.iter().map(String::as_str);
-            cx.callers.lists.expect(jid.as_str(), minions, &cx.site.relays_below, cx.jobs, cx.outbox, cx.now);
+            cx.callers.lists.expect(jid.as_str(), minions, cx.site, cx.jobs, cx.outbox, cx.now);
         }
     }
 

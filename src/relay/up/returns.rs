@@ -101,6 +101,9 @@ impl ReturnForwarder {
         };
         let relay_id = cx.outbox.annotates().then_some(self.settings.id.as_str());
         let item = item(ret, job, is_bound, &filled, relay_id);
+        if ret.facts.source == Source::Bus {
+            uppers = cx.cluster.share(uppers, &item, ret.fields, cx.outbox, cx.now.mono);
+        }
         cx.outbox.push_return(uppers, job, item, ret.facts.received);
         self.repaired += u64::from(!filled.is_empty());
         violations.report(

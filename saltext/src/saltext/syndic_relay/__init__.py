@@ -11,7 +11,9 @@ Salt loads `engines`, `runners` and `log_handlers`. The modules beside them do t
 | `enrolment` | Turns a page of an inventory into placeholders, within the rules |
 | `audit` | Notices what was changed behind the engine's back |
 | `asks` | Whom to ask, and when |
-| `liveness` | The `up` and `down` events |
+| `partners` | Which relays are one site |
+| `copies` | Fires an event once that came through several relays |
+| `liveness` | The `up`, `degraded` and `down` events |
 | `inbox`, `service` | The engine's two threads |
 | `views` | What the runner shows |
 

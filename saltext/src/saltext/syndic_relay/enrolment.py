@@ -11,8 +11,9 @@ from typing import Any
 import salt.payload
 
 from .grain_cache import GrainCache
+from .partners import has_same_minion
 from .placeholders import Keys, RelayPath, is_valid_id
-from .proofs import MOST_TIERS, Page, printable
+from .proofs import MOST_TIERS, Listed, Page, printable
 from .records import Records
 from .rules import Rule
 from .sites import Minion, Refusal, Site
@@ -49,12 +50,12 @@ class Enrolment:
         self._unlist(site, page.removed)
         room = _Room(rule, self.tree(self.sites[site.path[:1]]))
         turned_down, newly_refused = [], []
-        for name, (grains, heard) in page.minions.items():
+        for name, listed in page.minions.items():
             shown = name if is_valid_id(name) else printable(name)
             if site.unseen:
                 site.unseen.discard(shown)
             earlier = site.refused.pop(shown, None)
-            if refusal := self._enrol(site, name, grains, heard, room):
+            if refusal := self._enrol(site, name, listed, room):
                 turned_down.append(name)
                 site.has_more_refused |= room.refusals <= 0 and not earlier
                 if earlier or room.refusals > 0:
@@ -64,6 +65,11 @@ class Enrolment:
                     newly_refused.append(f"{shown}: {refusal.reason}")
         self._release(site, turned_down)
         _log_refusals(site, newly_refused)
+        for other in self.sites.values() if page.minions else ():
+            # It may have been refused a minion before this relay had the same key for it.
+            if other is not site and other.names == site.names:
+                for name in other.refused.keys() & page.minions.keys():
+                    self.check(other, name)
         site.cursor, site.digest, site.failure = page.cursor, page.digest, ""
         for note in set(page.notes) - set(site.notes):
             log.warning("syndic_relay: in the inventory of %s, %s", site.label, note)
@@ -76,9 +82,9 @@ class Enrolment:
     def check(self, site: Site, name: str) -> None:
         """Has the site read again if what is on this master for that id has changed."""
         refusal, minion = site.refused.get(name), site.minions.get(name)
-        if refusal and refusal.kind == "clash" and self._clash(site, name) != refusal:
+        if refusal and refusal.kind == "clash" and self._clash(site, name, refusal.key) != refusal:
             del site.refused[name]
-        elif minion and (self._clash(site, name) or not self.keys.get(name)):
+        elif minion and (self._clash(site, name, minion.key) or not self.keys.get(name)):
             self._release(site, [name])
         elif (
             minion and minion.fingerprint and self.grains.is_on and not self.grains.is_relayed(name)
@@ -94,14 +100,13 @@ class Enrolment:
         self.records.remove(site.path)
         del self.sites[site.path]
 
-    def _enrol(
-        self, site: Site, name: str, packed: bytes | None, heard: int, room: _Room
-    ) -> Refusal | None:
+    def _enrol(self, site: Site, name: str, listed: Listed, room: _Room) -> Refusal | None:
+        packed, heard, key = listed
         if not is_valid_id(name):
             return Refusal("id", "it cannot be a minion's id here")
         if not room.rule.allows(name):
             return Refusal("id", "`minions` does not allow this id")
-        if clash := self._clash(site, name):
+        if clash := self._clash(site, name, key):
             return clash
         old = site.minions.get(name)
         if not old and room.minions <= 0:
@@ -121,25 +126,44 @@ class Enrolment:
         if is_new_here:
             self.keys.add_placeholder(name, site.path)
         heard = max(min(heard, int(time.time())), old.heard if old else 0)
-        site.minions[name] = Minion(0, size, heard, lacks)
-        if is_new_here or not old or old.fingerprint != fingerprint:
+        site.minions[name] = Minion(0, size, heard, lacks, key)
+        # A master that the minion has left, or never had, has older grains than its partner.
+        is_outdone = not is_new_here and any(
+            theirs.fingerprint and theirs.grain_bytes and (not size or (not old and heard < theirs.heard))
+            for theirs in (other.minions[name] for other in self._sharers(site, name))
+        )
+        if (is_new_here or not old or old.fingerprint != fingerprint) and not is_outdone:
             self.grains.store(name, grains, site.names)
-        site.minions[name] = Minion(fingerprint, size, heard, lacks)
+        site.minions[name] = Minion(fingerprint, size, heard, lacks, key)
         return None
 
-    def _clash(self, site: Site, name: str) -> Refusal | None:
+    def _sharers(self, site: Site, name: str) -> list[Site]:
+        """The other relays of the site that have enrolled this minion of its."""
+        paths = {*site.partners, self.keys.holder(name), (name,)} - {site.path, None}
+        others = (self.sites[path] for path in paths if path in self.sites)
+        key = site.minions[name].key
+        return [other for other in others if has_same_minion(site, other, name, key)]
+
+    def _clash(self, site: Site, name: str, key_hash: int) -> Refusal | None:
         """Why the id is another's, if it is."""
         key = self.keys.get(name)
         # A minion on the relay's host may share its id. The relay's key then serves for both.
         if site.path == (name,):
-            if not key or self.grains.is_direct(name):
-                return Refusal("clash", "a minion of this master has the id, or its key is gone")
-            return None
+            if key and not self.grains.is_direct(name):
+                return None
+            why = "a minion of this master has the id, or its key is gone"
+            return Refusal("clash", why, (), key_hash)
         if not key or key.holder == site.path:
             return None
+        first = self.sites.get(key.holder or (name,))
+        if first and has_same_minion(site, first, name, key_hash):
+            return None
+        why = f"this master has a real key of that name, which is {key.state}"
         if key.holder:
-            return Refusal("clash", f"{'/'.join(key.holder)} has enrolled it first", key.holder)
-        return Refusal("clash", f"this master has a real key of that name, which is {key.state}")
+            why = f"{'/'.join(key.holder)} has enrolled it first"
+        if key.holder and first and first.names == site.names:
+            why += ", and the two masters are not known to have the same key for it"
+        return Refusal("clash", why, key.holder or (), key_hash)
 
     def _unlist(self, site: Site, names: Collection[str]) -> None:
         """For ids that the site no longer has."""
@@ -152,6 +176,11 @@ class Enrolment:
         freed = set()
         for name in names:
             if name not in site.minions:
+                continue
+            if heirs := self._sharers(site, name):
+                if self.keys.holder(name) == site.path:
+                    self.keys.pass_placeholder_on(name, heirs[0].path)
+                del site.minions[name]
                 continue
             # Whoever has the id by now also has its grains.
             key = self.keys.get(name)

@@ -1,6 +1,7 @@
 """Reads the master's bus on a thread of its own.
 
 A master cuts off a reader that pauses, or stalls its other readers, and enrolling can take seconds.
+For the same reason the copies of events are handled here.
 """
 
 from __future__ import annotations
@@ -15,10 +16,12 @@ from typing import Any, NamedTuple
 import salt.payload
 import salt.utils.event
 
+from .copies import Copies
+
 log = logging.getLogger(__name__)
 
 _TAGS = re.compile(
-    r"(?:syndic/(?P<relay>[^/]+)/(?P<kind>heartbeat|inventory|doctor|up|down)"
+    r"(?:syndic/(?P<relay>[^/]+)/(?P<kind>heartbeat|inventory|doctor|up|degraded|down)"
     r"|salt/(?:syndic|minion)/(?P<started>[^/]+)/start"
     r"|(?P<other>salt/key|syndic_relay/forgotten))\Z"
 )
@@ -58,12 +61,16 @@ class Inbox:
         return Arrival(kind, name, salt.payload.loads(packed), at)
 
     def _read(self, opts: dict[str, Any], listening: threading.Event) -> None:
+        outlet = salt.utils.event.get_master_event(opts, opts["sock_dir"], listen=False)
+        copies = Copies(outlet.fire_event)
         with salt.utils.event.get_master_event(opts, opts["sock_dir"], listen=True) as bus:
             listening.set()
             while True:
                 try:
                     if event := bus.get_event(wait=5, full=True, auto_reconnect=True):
                         self._keep(event["tag"], event["data"])
+                        if isinstance(event["data"], dict):
+                            copies.on_event(event["tag"], event["data"], time.monotonic())
                 except Exception as error:
                     log.warning("syndic_relay: skipped an event: %s", type(error).__name__)
                     time.sleep(0.01)

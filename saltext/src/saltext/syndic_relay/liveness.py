@@ -1,14 +1,19 @@
-"""Fires `syndic/<id>/down` when a site's heartbeats stop, and `syndic/<id>/up` when they come."""
+"""Fires `syndic/<id>/down` when a site's heartbeats stop, and `syndic/<id>/up` when they come.
+
+While another relay of the site is heard, it fires `syndic/<id>/degraded` in place of `down`.
+"""
 
 from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import salt.payload
 
+from .partners import relays_of
+from .placeholders import RelayPath
 from .sites import Site
 
 log = logging.getLogger(__name__)
@@ -30,8 +35,13 @@ def is_heartbeat(data: dict[str, Any]) -> bool:
 
 
 class Liveness:
-    def __init__(self, opts: dict[str, Any], fire: Callable[[dict[str, Any], str], object]) -> None:
-        self._fire = fire
+    def __init__(
+        self,
+        opts: dict[str, Any],
+        sites: Mapping[RelayPath, Site],
+        fire: Callable[[dict[str, Any], str], object],
+    ) -> None:
+        self._sites, self._fire = sites, fire
         self._started = time.monotonic()
         own = str(opts["id"]).removesuffix("_master")
         peers = (opts.get("cluster_peers") or []) if opts.get("cluster_id") else []
@@ -49,17 +59,17 @@ class Liveness:
         if state == self._state(site, now + _TURN_SECONDS):
             site.announced = state
 
-    def announce(self, sites: Iterable[Site], now: float) -> list[Site]:
+    def announce(self, now: float) -> list[Site]:
         """Gives the sites for which it has fired an event."""
         changed = [
             (site, state)
-            for site in sites
+            for site in self._sites.values()
             if site.names and (state := self._state(site, now)) and state != site.announced
         ]
         self._changed = {site: self._changed.get(site, now) for site, _ in changed}
         due = [(site, state) for site, state in changed if now >= self._changed[site] + self._turn]
         for site, state in due:
-            if site.announced or state == "down":
+            if site.announced or state != "up":
                 log.warning("syndic_relay: %s is %s", site.label, state)
             data = {
                 "id": site.relay,
@@ -76,6 +86,10 @@ class Liveness:
         self._heard.pop(site, None)
 
     def _state(self, site: Site, now: float) -> str:
+        own, *others = (self._of_relay(relay, now) for relay in relays_of(site, self._sites))
+        return "degraded" if own == "down" and "up" in others else own
+
+    def _of_relay(self, site: Site, now: float) -> str:
         """Empty while it cannot be told. No relay is heard while the engine is not running."""
         if not site.heartbeat:
             return ""

@@ -7,9 +7,11 @@ site that holds it, so a claim lasts as long as the entry and is shared by a mas
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-import tempfile
+import secrets
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -86,13 +88,21 @@ class Keys:
 
     def add_placeholder(self, minion: str, site: RelayPath) -> None:
         """The id must have no key."""
-        claim = json.dumps({"v": _FORMAT, "path": site})
-        self._store.add(minion, f"{_BEGIN}\n{claim}\n{_END}\n")
+        self._store.add(minion, _placeholder(site))
+
+    def pass_placeholder_on(self, minion: str, site: RelayPath) -> None:
+        """The id must have a placeholder, and is at no moment without one."""
+        self._store.replace(minion, _placeholder(site))
 
     def remove_placeholder(self, minion: str, site: RelayPath) -> None:
         """It leaves a real key, and another site's placeholder."""
         if self.holder(minion) == site:
             self._store.remove(minion)
+
+
+def _placeholder(site: RelayPath) -> str:
+    claim = json.dumps({"v": _FORMAT, "path": site})
+    return f"{_BEGIN}\n{claim}\n{_END}\n"
 
 
 class _KeyCache:
@@ -110,6 +120,8 @@ class _KeyCache:
 
     def add(self, minion: str, text: str) -> None:
         self._cache.store("keys", minion, {"state": "accepted", "pub": text})
+
+    replace = add
 
     def remove(self, minion: str) -> None:
         self._cache.flush("keys", minion)
@@ -139,12 +151,24 @@ class _KeyFolders:
         return None
 
     def add(self, minion: str, text: str) -> None:
-        # A link never replaces a file, and the master sees no half-written one.
-        with tempfile.NamedTemporaryFile("w", dir=self._accepted, prefix=".") as draft:
-            draft.write(text)
-            draft.flush()
-            os.chmod(draft.name, 0o644)
-            os.link(draft.name, self._accepted / minion)
+        # A link never replaces a file.
+        with self._draft(text) as draft:
+            os.link(draft, self._accepted / minion)
+
+    def replace(self, minion: str, text: str) -> None:
+        with self._draft(text) as draft:
+            draft.replace(self._accepted / minion)
+
+    @contextlib.contextmanager
+    def _draft(self, text: str) -> Iterator[Path]:
+        """So that the master sees no half-written file."""
+        draft = self._accepted / f".{secrets.token_hex(8)}"
+        try:
+            draft.write_text(text)
+            draft.chmod(0o644)
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
 
     def remove(self, minion: str) -> None:
         (self._accepted / minion).unlink(missing_ok=True)

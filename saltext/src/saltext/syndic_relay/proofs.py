@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import salt.utils.msgpack
 from cryptography.exceptions import InvalidSignature
@@ -25,6 +25,16 @@ class BadMessage(ValueError):
     """It is not the relay's, or cannot be read."""
 
 
+class Listed(NamedTuple):
+    """A minion on a page."""
+
+    #: Packed.
+    grains: bytes | None
+    heard: int
+    #: A hash of its public key, or 0.
+    key: int
+
+
 @dataclass(frozen=True)
 class Page:
     """The answer to one ask: the changes that follow its cursor."""
@@ -35,8 +45,7 @@ class Page:
     cursor: dict[str, int]
     #: Only the last has one.
     digest: int | None
-    #: The packed grains of each, if it has any, and when it was last heard.
-    minions: dict[str, tuple[bytes | None, int]]
+    minions: dict[str, Listed]
     removed: list[str]
     relays: list[str]
     notes: list[str]
@@ -117,7 +126,8 @@ def _page(page: Any) -> Page | Failure:
     minions = {}
     for name, minion in page["minions"].items():
         grains = None if minion["grains"] is None else _typed(minion["grains"], bytes)
-        minions[_typed(name, str)] = grains, _typed(minion["heard"] or 0, int)
+        heard, key = _typed(minion["heard"] or 0, int), _unsigned(minion.get("key", 0), 64)
+        minions[_typed(name, str)] = Listed(grains, heard, key)
     return Page(
         nonce=nonce,
         is_first=bool(page["is_first"]),

@@ -49,7 +49,7 @@ class Records:
                 "has_more_refused": site.has_more_refused,
             }
             self._cache.store(_MINIONS, _key(site.path), inventory)
-        record = {name: getattr(site, name) for name in _OF_SITE}
+        record = {name: getattr(site, name) for name in (*_OF_SITE, "partners")}
         counts = {"enrolled": len(site.minions), "refused": len(site.refused)}
         self._cache.store(
             _SITES, _key(site.path), {"v": FORMAT, "path": site.path, **record, **counts}
@@ -65,10 +65,11 @@ class Records:
             if not record:
                 return None
             site = Site(tuple(record["path"]), **{name: record[name] for name in _OF_SITE})
+            site.partners = list(map(tuple, record["partners"]))
             if inventory := self._fetch(_MINIONS, key):
                 site.minions = {id_: Minion(*row) for id_, row in inventory["minions"].items()}
-                for id_, (kind, reason, holder) in inventory["refused"].items():
-                    site.refused[id_] = Refusal(kind, reason, tuple(holder))
+                for id_, (kind, reason, holder, key_hash) in inventory["refused"].items():
+                    site.refused[id_] = Refusal(kind, reason, tuple(holder), key_hash)
                 for name in ("cursor", "digest", "rule", "has_more_refused"):
                     setattr(site, name, inventory[name])
             if not (site.path and all(map(is_valid_id, (*site.path, *site.minions)))):

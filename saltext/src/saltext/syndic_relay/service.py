@@ -16,6 +16,7 @@ from .audit import Audit
 from .enrolment import Enrolment
 from .inbox import Arrival, Inbox
 from .liveness import Liveness, is_heartbeat
+from .partners import pair_up, relays_of
 from .placeholders import RelayPath, is_valid_id
 from .proofs import VERSION, BadMessage, Failure, Message, News, Page, open_proof
 from .rules import Rules
@@ -33,6 +34,9 @@ class _Word(NamedTuple):
 
     is_complete: bool
     has_twin: bool
+    has_partner: bool
+    #: The partners whose ids the relay may take off a caller's list, since a dead one cannot.
+    idle_ids: list[str]
 
 
 class Service:
@@ -44,12 +48,13 @@ class Service:
         self._asks = Asks()
         self._audit = Audit(self._enrolment, time.monotonic())
         bus = salt.utils.event.get_master_event(opts, opts["sock_dir"], listen=False)
-        self._liveness = Liveness(opts, bus.fire_event)
+        self._liveness = Liveness(opts, self._sites, bus.fire_event)
         self._client: Any = None
         self._told: dict[Site, _Word] = {}
         #: Whether that includes the list of minions.
         self._unsaved: dict[Site, bool] = {}
         self._next_save: dict[Site, float] = {}
+        self._are_pairs_outdated, self._next_pairing = False, 0.0
         self._bad_messages = 0
 
     def run(self) -> None:
@@ -96,7 +101,7 @@ class Service:
                 self._enrolment.check(site, data["id"])
         elif kind == "forgotten":
             self._on_forgotten(data)
-        elif kind in ("up", "down") and "__peer_id" in data:
+        elif kind in ("up", "degraded", "down") and "__peer_id" in data:
             for site in self._sites_of(name, data.get("path")):
                 self._liveness.on_announced(site, kind, now)
                 self._changed(site)
@@ -161,6 +166,7 @@ class Service:
             # The relay helps callers with a new minion until it hears that this master has it.
             self._told.pop(site, None)
         self._changed(site, with_minions=True)
+        self._are_pairs_outdated = True
         try:
             self._enrolment.apply(site, page, rule)
         except Exception as error:
@@ -182,8 +188,12 @@ class Service:
         site = self._sites.get(tuple(map(str, data.get("path", ()))))
         if not site or any(self._enrolment.keys.holder(name) == site.path for name in site.minions):
             return
+        # Its placeholders may be a partner's.
+        if site.partners and self._enrolment.records.load(site.path):
+            return
         if self._enrolment.tree(site) == [site]:
             self._enrolment.forget(site)
+            self._are_pairs_outdated = True
 
     def _on_bad_message(self, relay: str, why: str) -> None:
         self._bad_messages += 1
@@ -224,7 +234,7 @@ class Service:
     # Each tick.
 
     def _announce(self, now: float) -> None:
-        for site in self._liveness.announce(self._sites.values(), now):
+        for site in self._liveness.announce(now):
             self._changed(site)
 
     def _changed(self, site: Site, with_minions: bool = False) -> None:
@@ -249,6 +259,7 @@ class Service:
         for path in self._asks.take_unanswered(now):
             if path in self._sites and self._is_candidate(self._sites[path]):
                 del self._sites[path]
+        self._pair_up(now)
         words = self._words()
         for site in [site for site in self._told if site not in words]:
             del self._told[site]
@@ -274,6 +285,15 @@ class Service:
         if asks:
             self._publish({"v": VERSION, "asks": asks})
 
+    def _pair_up(self, now: float) -> None:
+        if self._are_pairs_outdated and now >= self._next_pairing:
+            began = time.monotonic()
+            for site in pair_up(self._sites):
+                self._changed(site)
+            # It looks at every minion of the sites that share a name.
+            self._next_pairing = now + 10 * (time.monotonic() - began)
+            self._are_pairs_outdated = False
+
     def _words(self) -> dict[Site, _Word]:
         incomplete: set[RelayPath] = set()
         for site in self._sites.values():
@@ -281,9 +301,19 @@ class Service:
             if doubtful or site.has_more_refused or not site.is_read or site.failure:
                 for path in (site.path, *doubtful):
                     incomplete.update(path[:depth] for depth in range(1, len(path) + 1))
-        return {
-            site: _Word(path not in incomplete, site.has_twin) for path, site in self._sites.items()
-        }
+        words = {}
+        for path, site in self._sites.items():
+            relays = relays_of(site, self._sites)
+            # One relay under two masters has two paths.
+            partners = [other for other in relays if other.relay != site.relay]
+            idle_ids = [
+                other.relay
+                for other in partners
+                if not (other.has_twin or other.path in incomplete)
+                and not any(other.relay in relay.minions for relay in relays)
+            ]
+            words[site] = _Word(path not in incomplete, site.has_twin, bool(partners), idle_ids)
+        return words
 
     def _publish(self, argument: dict[str, Any]) -> None:
         """With `order_masters`, a master gives its relays even a job that targets nobody."""

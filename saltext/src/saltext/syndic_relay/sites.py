@@ -22,6 +22,8 @@ class Minion(NamedTuple):
     heard: int
     #: Why its grains were left out, if they were.
     lacks: str = ""
+    #: A hash of its public key on its own master, or 0.
+    key: int = 0
 
 
 class Refusal(NamedTuple):
@@ -32,6 +34,8 @@ class Refusal(NamedTuple):
     reason: str
     #: The site that has the id, if another does.
     holder: RelayPath = ()
+    #: As for a `Minion`.
+    key: int = 0
 
 
 @dataclass(eq=False)
@@ -41,6 +45,8 @@ class Site:
     path: RelayPath
     #: Its own name, then those of the regions above it. Empty until it has answered.
     names: list[str] = field(default_factory=list)
+    #: The other relays of the same site.
+    partners: list[RelayPath] = field(default_factory=list)
     minions: dict[str, Minion] = field(default_factory=dict)
     refused: dict[str, Refusal] = field(default_factory=dict)
     #: Whether more were refused than `refused` lists.
@@ -64,7 +70,7 @@ class Site:
 
     heartbeat: dict[str, Any] = field(default_factory=dict)
     heartbeat_at: float = 0.0
-    #: The last of `up` and `down` that was fired.
+    #: The last of `up`, `degraded` and `down` that was fired.
     announced: str = ""
 
     @property
@@ -83,6 +89,12 @@ class Site:
     def is_read(self) -> bool:
         """Whether all of its inventory has been read, though changes may be on their way."""
         return self.cursor is not None and self.unseen is None
+
+    @property
+    def has_master(self) -> bool:
+        """By its last heartbeat."""
+        lower = self.heartbeat.get("lower")
+        return not isinstance(lower, dict) or bool(lower.get("connected") and not lower.get("stalled"))
 
     def is_within(self, other: Site) -> bool:
         return self.path[: len(other.path)] == other.path

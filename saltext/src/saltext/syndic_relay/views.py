@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from .partners import relays_of, state_of
+from .placeholders import RelayPath
 from .proofs import printable
 from .sites import Site
 
@@ -16,21 +18,29 @@ _NOT_LOST = ("failed_over", "stale")
 _JOBS_NOT_RUN = ("missed", "expired", "overflow")
 
 
-def summary(site: Site, now: float) -> dict[str, Any]:
+def states(sites: Iterable[Site], now: float) -> dict[RelayPath, str]:
+    """Each relay has the state of its whole site."""
+    by_path = {site.path: site for site in sites}
+    return {path: state_of(relays_of(site, by_path), now) for path, site in by_path.items()}
+
+
+def summary(site: Site, state: str, now: float) -> dict[str, Any]:
     try:
         backlog, losses = _backlog_and_losses(site.heartbeat)
     except (AttributeError, KeyError, TypeError):
         backlog = losses = None
+    is_unheard = state == "degraded" and site.state(now) != "up"
     version = site.heartbeat.get("version")
     return {
         "site": site.name,
-        "state": site.state(now),
+        "state": state,
+        "partners": ["/".join(path) for path in site.partners],
         "last_heartbeat": moment(site.heartbeat_at),
         "version": printable(version, 40) if version else None,
         "minions": len(site.minions),
         "backlog": backlog,
         "losses": losses,
-        "problems": _problems(site),
+        "problems": ["this relay is not heard"] * is_unheard + _problems(site),
     }
 
 
@@ -38,7 +48,7 @@ def moment(seconds: float) -> str | None:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds)) if seconds else None
 
 
-def tree(root: str, sites: list[Site], now: float) -> str:
+def tree(root: str, sites: list[Site], state: Mapping[RelayPath, str]) -> str:
     """`sites` are sorted by their paths."""
     last_below = {site.path[:-1]: site.path for site in sites}
     lines = [root]
@@ -46,24 +56,24 @@ def tree(root: str, sites: list[Site], now: float) -> str:
         steps = [site.path[: depth + 1] for depth in range(len(site.path))]
         *above, is_last = [last_below.get(path[:-1]) == path for path in steps]
         stems = "".join("    " if has_ended else "|   " for has_ended in above)
-        lines.append(f"{stems}{'`' if is_last else '|'}-- {_caption(site, now, ': ')}")
+        lines.append(f"{stems}{'`' if is_last else '|'}-- {_caption(site, state, ': ')}")
     return "\n".join(lines)
 
 
-def dot(root: str, sites: list[Site], now: float) -> str:
+def dot(root: str, sites: list[Site], state: Mapping[RelayPath, str]) -> str:
     lines = ["digraph sites {", "  node [shape=box];", f'  "/" [label={_quoted(root)}];']
     for site in sites:
         node, parent = _quoted(site.label), _quoted("/".join(site.path[:-1]) or "/")
-        colour = "" if site.state(now) == "up" else ", color=red"
-        label = _quoted(_caption(site, now, "\n"))
+        colour = "" if state[site.path] == "up" else ", color=red"
+        label = _quoted(_caption(site, state, "\n"))
         lines += [f"  {node} [label={label}{colour}];", f"  {parent} -> {node};"]
     return "\n".join([*lines, "}"])
 
 
-def _caption(site: Site, now: float, separator: str) -> str:
+def _caption(site: Site, state: Mapping[RelayPath, str], separator: str) -> str:
     name = site.name if site.name == site.relay else f"{site.name} ({site.relay})"
     count = len(site.minions)
-    return f"{name}{separator}{site.state(now)}, {count} minion{'' if count == 1 else 's'}"
+    return f"{name}{separator}{state[site.path]}, {count} minion{'' if count == 1 else 's'}"
 
 
 def _quoted(text: str) -> str:
@@ -84,8 +94,7 @@ def _backlog_and_losses(heartbeat: dict[str, Any]) -> tuple[int | None, int | No
 
 def _problems(site: Site) -> list[str]:
     problems = [site.failure] if site.failure else []
-    lower = site.heartbeat.get("lower")
-    if isinstance(lower, dict) and (not lower.get("connected") or lower.get("stalled")):
+    if not site.has_master:
         problems.append("its master is away or has stalled")
     if not site.names:
         problems.append("it has not answered an ask for its inventory, as salt-syndic never does")

@@ -58,6 +58,8 @@ pub struct Wait {
     host_minion: HostMinion,
     /// Ids that the caller expects only because a batch has them registered as the relay's resources.
     strays: Vec<String>,
+    /// The ids of the site's other relays. One that is dead cannot take its own out.
+    partners: Vec<String>,
     has_been_asked: bool,
     /// Whether the relay said that the job runs only to be asked again, so that it can leave then.
     has_stalled: bool,
@@ -84,6 +86,7 @@ impl Wait {
             questions: Vec::new(),
             host_minion: HostMinion::Unseen,
             strays: Vec::new(),
+            partners: Vec::new(),
             has_been_asked: false,
             has_stalled: false,
             is_resumed: false,
@@ -113,8 +116,8 @@ impl Wait {
         has_ended
     }
 
-    pub fn on_first_publication(&mut self, strays: Vec<String>, cx: &mut WaitContext) {
-        self.strays = strays;
+    pub fn on_first_publication(&mut self, strays: Vec<String>, partners: Vec<String>, cx: &mut WaitContext) {
+        (self.strays, self.partners) = (strays, partners);
         self.look_at_host_minion(cx);
         self.joining.on_publication(cx.job, None, self.caller.timeout, 0, cx.now);
     }
@@ -289,6 +292,9 @@ impl Wait {
         let is_batch = cx.job.publications > 1;
         for stray in self.strays.drain(..).filter(|id| !cx.job.expected.contains(id)) {
             cx.signals.stop_expecting(&question.jid, &stray);
+        }
+        for partner in self.partners.iter().filter(|id| cx.knows_site && asked.contains(*id)) {
+            cx.signals.stop_expecting(&question.jid, partner);
         }
         if !is_batch {
             self.overdue.add_silent(cx.job, None);

@@ -27,7 +27,9 @@ def sites() -> dict[str, dict[str, Any]]:
 
         salt-run syndic_relay.sites
     """
-    return {site.label: views.summary(site, time.time()) for site in _all()}
+    everywhere, now = _all(), time.time()
+    states = views.states(everywhere, now)
+    return {site.label: views.summary(site, states[site.path], now) for site in everywhere}
 
 
 def minions(site: str | None = None) -> dict[str, Any]:
@@ -41,11 +43,9 @@ def minions(site: str | None = None) -> dict[str, Any]:
     """
     if not (chosen := _all() if site is None else named(_all(), str(site))) and site is not None:
         return _failure(f"There is no site {site!r}")
-    return {
-        name: {"site": one.name, "last_heard": views.moment(minion.heard)}
-        for one in chosen
-        for name, minion in sorted(one.minions.items())
-    }
+    # Of the relays that have a minion, the one that heard it last counts.
+    rows = ((name, m.heard, one.name) for one in chosen for name, m in one.minions.items())
+    return {name: {"site": at, "last_heard": views.moment(when)} for name, when, at in sorted(rows)}
 
 
 def find(minion: str) -> dict[str, Any]:
@@ -59,11 +59,13 @@ def find(minion: str) -> dict[str, Any]:
     """
     name, everywhere = str(minion), _all()
     found: dict[str, Any] = {}
+    if homes := [site for site in everywhere if name in site.minions]:
+        home = max(homes, key=lambda site: site.minions[name].heard)
+        state = views.states(everywhere, time.time())[home.path]
+        found = {"site": home.name, "path": list(home.path), "state": state}
+        found["last_heard"] = views.moment(home.minions[name].heard)
     for site in everywhere:
-        if name in site.minions:
-            found |= {"site": site.name, "path": list(site.path), "state": site.state(time.time())}
-            found["last_heard"] = views.moment(site.minions[name].heard)
-        elif name in site.refused:
+        if name in site.refused:
             found.setdefault("refused", {})[site.label] = site.refused[name].reason
     return found or _failure(f"No site has a minion {name!r}")
 
@@ -79,7 +81,8 @@ def graph(format: str = "text") -> str | dict[str, Any]:
     """
     if not (draw := {"text": views.tree, "dot": views.dot}.get(format)):
         return _failure(f"The format is text or dot, not {format!r}")
-    return draw(str(__opts__["id"]).removesuffix("_master"), _all(), time.time())
+    root, everywhere = str(__opts__["id"]).removesuffix("_master"), _all()
+    return draw(root, everywhere, views.states(everywhere, time.time()))
 
 
 def forget(site: str) -> dict[str, Any]:

@@ -1,0 +1,33 @@
+"""What each fault costs a site with two masters, in each layout."""
+
+import dataclasses
+from collections.abc import Callable
+
+from harness import Lab
+from harness.drill import drill
+from harness.redundant import build_redundant_site
+
+from .figures import Comparison, Samples
+from .plan import Plan
+
+MOST_SILENCE = 10
+
+
+def measure(plan: Plan, say: Callable[[str], None]) -> list[Comparison]:
+    rows = []
+    for layout in plan.layouts:
+        with Lab() as lab:
+            site = build_redundant_site(lab, layout)
+            for fault in plan.faults:
+                cost, samples = drill(site, fault, plan.fault_seconds), Samples()
+                say(f"{layout}, {fault}: {cost}")
+                samples.add("goal", silence=MOST_SILENCE)
+                samples.add("silence", silence=cost.silence)
+                what = f"{layout}, {fault}: {cost.lost} lost, {cost.repeated} repeated"
+                rows.append(samples.compare("silence", ("goal", "silence"), what, "s", 1))
+                rows[-1]["counts"] = dataclasses.asdict(cost)
+                if cost.lost:
+                    raise RuntimeError(f"returns were lost: {cost}")
+                if fault.endswith("master"):
+                    site.bring_minions_home()
+    return rows
