@@ -53,8 +53,14 @@ fn batch(fields: &Fields, minions: &[String]) -> Request {
         let label = ItemHeader { kind: ItemKind::Return, flags: ItemFlags::empty(), stamp, jid: JID, name };
         queue.push(label.splice(fields, |key| key != b"_stamp", MapBuilder::new()), Track::MAIN, now);
     }
-    let limits =
-        BatchLimits { returns: usize::MAX, events: 0, bytes: usize::MAX, lanes: 3, not_before: None, holds_bare_events: false };
+    let limits = BatchLimits {
+        returns: usize::MAX,
+        events: 0,
+        bytes: usize::MAX,
+        lanes: 3,
+        not_before: None,
+        holds_bare_events: false,
+    };
     let entries = queue.take(limits, |item| queue::weight(item, "relay"));
     assert_eq!(entries.len(), minions.len());
     queue::request(&entries.iter().map(|entry| &entry.item).collect::<Vec<_>>(), "relay")

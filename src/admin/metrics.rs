@@ -78,10 +78,19 @@ fn lower(out: &mut Families, relays: Each<Heartbeat>) -> fmt::Result {
         "Gaps and overflows still to be rebuilt",
         each(&all, |l| l.catching_up as f64),
     )?;
-    let members: Vec<_> = all.iter().filter_map(|(labels, l)| Some((labels.clone(), l.cluster.as_ref()?))).collect();
+    let members: Vec<_> =
+        all.iter().filter_map(|(labels, l)| Some((labels.clone(), l.cluster.as_ref()?))).collect();
     if !members.is_empty() {
-        out.gauge("cluster_partners", "Relays heard on other members", each(&members, |c| c.partners.len() as f64))?;
-        out.gauge("cluster_standby", "Items kept until a partner delivers them", each(&members, |c| c.standby as f64))?;
+        out.gauge(
+            "cluster_partners",
+            "Relays heard on other members",
+            each(&members, |c| c.partners.len() as f64),
+        )?;
+        out.gauge(
+            "cluster_standby",
+            "Items kept until a partner delivers them",
+            each(&members, |c| c.standby as f64),
+        )?;
     }
     out.counter("filtered", "Events left out on purpose", by("reason", &all, |l| &l.filtered))?;
     out.counter("skipped", "Faulty events that reached no queue", by("reason", &all, |l| &l.skipped))

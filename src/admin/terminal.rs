@@ -73,7 +73,11 @@ impl View<'_> {
             rows.push(["Needs a restart".into(), reloads.needs_restart.join(", ")]);
         }
         if let Some(cluster) = &lower.cluster {
-            let partners = if cluster.partners.is_empty() { "no other relay".into() } else { cluster.partners.join(", ") };
+            let partners = if cluster.partners.is_empty() {
+                "no other relay".into()
+            } else {
+                cluster.partners.join(", ")
+            };
             rows.push(["Cluster".into(), format!("hears {partners}, {} on standby", cluster.standby)]);
         }
         if !lower.relays.is_empty() {

@@ -49,6 +49,7 @@ async fn fire(mut events: Receiver<Vec<u8>>, cluster: ClusterSettings) {
             open.fire(&body).await.map(|()| open)
         };
         let fired = fired.await;
-        inlet = fired.inspect_err(|error| tracing::debug!("Cannot fire at {}: {error}", cluster.bus_inlet)).ok();
+        inlet =
+            fired.inspect_err(|error| tracing::debug!("Cannot fire at {}: {error}", cluster.bus_inlet)).ok();
     }
 }

@@ -91,8 +91,7 @@ impl Fleet {
 
     /// Whether the engine has been writing its records, so that they show the present.
     pub fn has_live_records(&self, now: Instant) -> bool {
-        let is_live =
-            |site: &SiteStatus| site.is_heard && self.on_file.records.contains_key(&site.path);
+        let is_live = |site: &SiteStatus| site.is_heard && self.on_file.records.contains_key(&site.path);
         self.status(now).sites.iter().any(is_live)
     }
 

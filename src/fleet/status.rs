@@ -122,7 +122,8 @@ impl SiteStatus {
     /// Gives the entry the state of its whole site.
     pub(super) fn join(&mut self, partners: &[Self]) {
         let is_serving = |relay: &Self| {
-            relay.is_heard && relay.heartbeat.as_ref().is_some_and(|beat| beat.lower.connected && !beat.lower.stalled)
+            relay.is_heard
+                && relay.heartbeat.as_ref().is_some_and(|beat| beat.lower.connected && !beat.lower.stalled)
         };
         let all = || partners.iter().chain([&*self]);
         if !partners.is_empty() && all().any(|relay| relay.is_heard) && !all().all(is_serving) {
@@ -135,7 +136,13 @@ impl SiteStatus {
     /// Sites are sorted by it.
     pub(super) fn badness(&self) -> impl Ord + use<> {
         let is_in = |state| self.state == state;
-        (is_in(SiteState::Down), is_in(SiteState::Degraded), !self.problems.is_empty(), is_in(SiteState::Unheard), self.losses > Some(0))
+        (
+            is_in(SiteState::Down),
+            is_in(SiteState::Degraded),
+            !self.problems.is_empty(),
+            is_in(SiteState::Unheard),
+            self.losses > Some(0),
+        )
     }
 }
 

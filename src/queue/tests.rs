@@ -39,7 +39,14 @@ fn an_emptied_queue_gives_its_memory_back() {
     }
     while !queue.is_empty() {
         let batch = queue.take(
-            BatchLimits { returns: 1000, events: 1000, bytes: usize::MAX, lanes: 1, not_before: None, holds_bare_events: false },
+            BatchLimits {
+                returns: 1000,
+                events: 1000,
+                bytes: usize::MAX,
+                lanes: 1,
+                not_before: None,
+                holds_bare_events: false,
+            },
             |_| 1,
         );
         queue.finish(&batch);
@@ -55,7 +62,14 @@ fn a_list_that_overtakes_a_held_record_does_not_let_the_returns_past_it() {
     for item in [gate(ItemKind::Record), gate(ItemKind::List), ret("web")] {
         queue.push(item, Track::MAIN, Instant::now());
     }
-    let limits = |returns| BatchLimits { returns, events: 9, bytes: usize::MAX, lanes: 9, not_before: None, holds_bare_events: false };
+    let limits = |returns| BatchLimits {
+        returns,
+        events: 9,
+        bytes: usize::MAX,
+        lanes: 9,
+        not_before: None,
+        holds_bare_events: false,
+    };
     let list = queue.take(limits(0), |_| 1);
     queue.finish(&list);
     queue.push(ret("db"), Track::MAIN, Instant::now());

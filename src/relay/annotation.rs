@@ -132,7 +132,9 @@ impl BoundedMap {
         self.truncated |= earlier.kind() != Kind::Map;
         for (key, value) in earlier.entries() {
             match key.as_str() {
-                Some("v" | "hops" | "stamp" | "rebuilt" | "restored" | "repaired" | "truncated" | COPY_KEY) => {}
+                Some(
+                    "v" | "hops" | "stamp" | "rebuilt" | "restored" | "repaired" | "truncated" | COPY_KEY,
+                ) => {}
                 Some(key) if UNSAFE_KEYS.contains(&key) => {}
                 Some(key) => self.keep(key, Some(value)),
                 None => self.truncated = true,

@@ -350,7 +350,10 @@ impl Relay {
 
     /// Whether nothing waits to go up.
     pub fn is_drained(&self) -> bool {
-        self.up.resolver.room.count() == 0 && self.callers.lists.is_idle() && self.queued_bytes() == 0 && self.cluster.is_drained()
+        self.up.resolver.room.count() == 0
+            && self.callers.lists.is_idle()
+            && self.queued_bytes() == 0
+            && self.cluster.is_drained()
     }
 
     /// Whether requests are in flight whose items would be sent again if the relay stopped now.

@@ -33,7 +33,9 @@ def start_cluster(lab: Lab, config: Config) -> list[Master]:
     members = []
     for address, peer in zip(addresses, reversed(addresses), strict=True):
         own = {"id": address, "interface": address, "cluster_peers": [peer]}
-        members.append(Master(lab, "member", V3008, common | own | config, key=address, start=False))
+        members.append(
+            Master(lab, "member", V3008, common | own | config, key=address, start=False)
+        )
         members[-1].pki_dir = pki
         members[-1].start()
     return members

@@ -30,7 +30,10 @@ def assert_all_comes_once(site):
     site.top.bus.wait_count(f"{tag}*", 4)
     wait_for_standby(site)
     assert counter.read_text() == "ran\n" * 2
-    assert sorted((e.data["id"], e.data["retcode"]) for e in job.returns()) == [("web1", 3), ("web2", 3)]
+    assert sorted((e.data["id"], e.data["retcode"]) for e in job.returns()) == [
+        ("web1", 3),
+        ("web2", 3),
+    ]
     assert [len(site.top.bus.find(name)) for name in (tag, f"{tag}/sent")] == [2, 2]
     assert [len(each.at(site.top).returns()) for each in below] == [2, 2]
     assert [each.at(site.top).load()["arg"] for each in below] == [["below"]] * 2
@@ -68,9 +71,15 @@ def test_with_a_relay_on_one_member_all_comes_once(cluster):
 def test_long_jobs_batches_and_failures_are_those_of_one_master(cluster):
     cluster.wait_whole()
     plan = {"web1": (22, 0), "web2": (0, 3)}
-    verdicts = side_by_side(calls(("plain", "batch", "salt.state"), cluster.top, "web*", "glob", plan))
+    verdicts = side_by_side(
+        calls(("plain", "batch", "salt.state"), cluster.top, "web*", "glob", plan)
+    )
     results = {"web1": "worked", "web2": "broke"}
-    assert told(verdicts) == {"plain": (1, results), "batch": (3, results), "salt.state": (1, results)}
+    assert told(verdicts) == {
+        "plain": (1, results),
+        "batch": (3, results),
+        "salt.state": (1, results),
+    }
 
 
 def test_a_dead_relays_member_is_carried_and_nothing_is_sent_again_when_it_is_back(cluster):

@@ -75,7 +75,11 @@ def test_a_start_and_each_beacon_fire_once(twin_site):
         master.bus.wait_count("salt/beacon/web3/*", 5, since=since)
     newcomer.remove()
     (site.masters[1].pki_dir / "minions/web3").unlink()
-    assert len(fired(site, "salt/minion/web3/start")) == len(fired(site, "minion_start", marks[0])) == 1
+    assert (
+        len(fired(site, "salt/minion/web3/start"))
+        == len(fired(site, "minion_start", marks[0]))
+        == 1
+    )
     below = max(len(master.bus.find("salt/beacon/web3/*")) for master in site.masters)
     assert len(fired(site, "salt/beacon/web3/*")) == below
     wait_until(lambda: "web3" not in placeholders(site.top), "web3 to be dropped")

@@ -63,7 +63,11 @@ fn sock_dir(master: &Section, root: &Path, cachedir: &Path) -> PathBuf {
     master.show("sock_dir", paths::under_root(root, dir))
 }
 
-fn bus(master: &Section, dir: &Path, (socket, port_key, default_port): (&str, &'static str, u16)) -> BusAddress {
+fn bus(
+    master: &Section,
+    dir: &Path,
+    (socket, port_key, default_port): (&str, &'static str, u16),
+) -> BusAddress {
     let port = master.get(port_key, default_port);
     let loopback = match master.get("ipv6", false) {
         true => IpAddr::from(Ipv6Addr::LOCALHOST),

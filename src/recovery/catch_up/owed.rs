@@ -65,7 +65,14 @@ pub(super) struct UpperSearch {
 
 impl UpperSearch {
     fn new(name: String) -> Self {
-        Self { salt: spool_mark::salt_of(&name), name, search: None, searching: None, partners_time: None, is_gone: false }
+        Self {
+            salt: spool_mark::salt_of(&name),
+            name,
+            search: None,
+            searching: None,
+            partners_time: None,
+            is_gone: false,
+        }
     }
 }
 
@@ -113,9 +120,13 @@ impl CatchUp {
     /// A relay on another member of the cluster read the bus in this time, which ends where this one began to. So
     /// no two relays leave the same time to each other. A return is stored a little after it was fired.
     pub fn on_partner_listened(&mut self, upper: UpperId, Span { from, until }: Span) {
-        let (span, known) = (Span { from: from + STORED_WITHIN, until: until + STORED_WITHIN }, &mut self.uppers[upper].partners_time);
+        let (span, known) = (
+            Span { from: from + STORED_WITHIN, until: until + STORED_WITHIN },
+            &mut self.uppers[upper].partners_time,
+        );
         if from + SECOND < until {
-            *known = Some(known.filter(|known| known.until == span.until).map_or(span, |known| known.hull(span)));
+            *known =
+                Some(known.filter(|known| known.until == span.until).map_or(span, |known| known.hull(span)));
         }
     }
 
@@ -165,7 +176,9 @@ impl CatchUp {
                 self.held.remove(self.key_for(upper, key), Some(upper), fired);
                 self.finish_return(self.key_for(upper, key), fired, now);
             }
-            ReturnStep::TooLarge(upper) | ReturnStep::LeftToPartner(upper) => self.finish_return(self.key_for(upper, key), fired, now),
+            ReturnStep::TooLarge(upper) | ReturnStep::LeftToPartner(upper) => {
+                self.finish_return(self.key_for(upper, key), fired, now)
+            }
             ReturnStep::Missed(upper) => {
                 self.owe(upper, stored_within(Span { from: fired, until: fired }), now)
             }

@@ -91,9 +91,14 @@ impl BeatKey {
         let is_signed = |(body, mac): &(Vec<u8>, Vec<u8>)| {
             self.mac(body).is_some_and(|own| own.len() == mac.len() && openssl::memcmp::eq(&own, mac))
         };
-        let (body, _) =
-            part("body").zip(part("mac")).filter(is_signed).ok_or("it is not signed with the cluster's key")?;
-        rmp_serde::from_slice(&body).ok().filter(|beat: &Beat| beat.v == VERSION).ok_or("it is of another version")
+        let (body, _) = part("body")
+            .zip(part("mac"))
+            .filter(is_signed)
+            .ok_or("it is not signed with the cluster's key")?;
+        rmp_serde::from_slice(&body)
+            .ok()
+            .filter(|beat: &Beat| beat.v == VERSION)
+            .ok_or("it is of another version")
     }
 
     fn mac(&self, body: &[u8]) -> Option<Vec<u8>> {

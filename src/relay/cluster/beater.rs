@@ -63,7 +63,8 @@ impl Beater {
             true if self.echo.is_some() => NEWS_INTERVAL,
             _ => INTERVAL,
         };
-        let (Some(key), true) = (&self.key, pause != UNHEARD_INTERVAL || self.sent < now.mono.checked_sub(pause))
+        let (Some(key), true) =
+            (&self.key, pause != UNHEARD_INTERVAL || self.sent < now.mono.checked_sub(pause))
         else {
             return (self.delivered, self.has_news) = Default::default();
         };
@@ -76,7 +77,12 @@ impl Beater {
             let delivered: Vec<_> = waiting.drain(..waiting.len().min(room)).collect();
             room -= delivered.len();
             let backlog_ms = outbox.queue(upper).oldest().map_or(0, age);
-            BeatLink { name: outbox.name(upper).into(), is_flowing: flowing.has(upper), backlog_ms, delivered }
+            BeatLink {
+                name: outbox.name(upper).into(),
+                is_flowing: flowing.has(upper),
+                backlog_ms,
+                delivered,
+            }
         };
         let links = outbox.linked().map(link).collect();
         let listened_ms = self.listening_since.map(|since| age(since.mono));

@@ -90,10 +90,6 @@ impl Cluster {
         }
     }
 
-    pub fn is_on(&self) -> bool {
-        self.is_on
-    }
-
     /// Takes the text of the cluster's private key.
     pub fn on_key(&mut self, key: &[u8]) {
         self.beater.key = BeatKey::new(key);
@@ -171,18 +167,29 @@ impl Cluster {
     }
 
     /// Takes an item that was made of an event with these `fields`. Gives the masters for which it is to be queued now.
-    pub fn share(&mut self, uppers: UpperSet, item: &Item, fields: &Fields, outbox: &mut Outbox, now: Instant) -> UpperSet {
+    pub fn share(
+        &mut self,
+        uppers: UpperSet,
+        item: &Item,
+        fields: &Fields,
+        outbox: &mut Outbox,
+        now: Instant,
+    ) -> UpperSet {
         let Some(receipt) = self.is_on.then(|| Receipt::of(item)).flatten() else { return uppers };
         let (member, mut own) = (fields.text(PEER_KEY), uppers);
         let is_behind = !self.partners.is_empty() && self.beater.is_bus_behind(now);
         for upper in uppers.iter() {
             if self.is_stray(upper, receipt) {
                 self.carried_by_partners += 1;
-            } else if is_behind || self.settles_until.is_some() || self.partners.carrier(upper, member).is_some() {
+            } else if is_behind
+                || self.settles_until.is_some()
+                || self.partners.carrier(upper, member).is_some()
+            {
                 let (item, member) = (item.clone(), member.map(Box::from));
                 let not_before = if is_behind { now + LONG_SETTLE } else { now };
                 note(receipt, [ReturnStep::Parked], outbox);
-                let kept = KeptItem { upper, receipt, item, has_data: true, member, received: now, not_before };
+                let kept =
+                    KeptItem { upper, receipt, item, has_data: true, member, received: now, not_before };
                 if let Some(evicted) = self.standby.push(kept) {
                     self.give_up(&evicted, outbox);
                 }

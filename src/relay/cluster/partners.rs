@@ -53,7 +53,11 @@ impl Partners {
 
     /// The ids of those that are heard at present.
     pub fn live_ids(&self) -> Vec<String> {
-        self.known.iter().filter(|(_, partner)| partner.uppers != UpperSet::NONE).map(|(id, _)| id.clone()).collect()
+        self.known
+            .iter()
+            .filter(|(_, partner)| partner.uppers != UpperSet::NONE)
+            .map(|(id, _)| id.clone())
+            .collect()
     }
 
     pub fn has_poll_in(&self, tag: &str) -> bool {
@@ -68,7 +72,8 @@ impl Partners {
     pub fn on_beat(&mut self, beat: &Beat, member: &str, outbox: &Outbox, now: Instant) -> bool {
         let (uppers, flowing, done_until) = Default::default();
         let poll_suffix = poll_suffix(&beat.relay);
-        let mut partner = Partner { member: member.into(), poll_suffix, heard: now, uppers, flowing, done_until };
+        let mut partner =
+            Partner { member: member.into(), poll_suffix, heard: now, uppers, flowing, done_until };
         for link in beat.links.iter().filter(|_| beat.listened_ms.is_some()) {
             let Some(upper) = outbox.called(&link.name) else { continue };
             partner.uppers.add(upper);
@@ -108,9 +113,10 @@ impl Partners {
     /// A relay whose link flows comes first, then the member's own relay, and then the one with the lowest id.
     pub fn carrier(&self, upper: UpperId, member: Option<&str>) -> Option<&Partner> {
         let own_rank = (!self.own_flowing.has(upper), member.is_some(), self.own_id.as_str());
-        let ranked = self.known.iter().filter(|(_, partner)| partner.uppers.has(upper)).map(|(id, partner)| {
-            ((!partner.flowing.has(upper), member != Some(&partner.member), id.as_str()), partner)
-        });
+        let ranked =
+            self.known.iter().filter(|(_, partner)| partner.uppers.has(upper)).map(|(id, partner)| {
+                ((!partner.flowing.has(upper), member != Some(&partner.member), id.as_str()), partner)
+            });
         ranked.min_by_key(|(rank, _)| *rank).filter(|(rank, _)| *rank < own_rank).map(|(_, partner)| partner)
     }
 }

@@ -58,7 +58,11 @@ impl Standby {
         match twin {
             Some(place) => self.remove(place),
             None if self.count() <= MOST_ITEMS => None,
-            None => self.items.first_key_value().map(|(_, old)| (old.upper, old.receipt)).and_then(|key| self.take(key)),
+            None => self
+                .items
+                .first_key_value()
+                .map(|(_, old)| (old.upper, old.receipt))
+                .and_then(|key| self.take(key)),
         }
     }
 
@@ -69,7 +73,8 @@ impl Standby {
 
     /// Oldest first.
     pub fn take_all(&mut self, is_wanted: impl Fn(&KeptItem) -> bool) -> Vec<KeptItem> {
-        let keys: Vec<_> = self.iter().filter(|kept| is_wanted(kept)).map(|kept| (kept.upper, kept.receipt)).collect();
+        let keys: Vec<_> =
+            self.iter().filter(|kept| is_wanted(kept)).map(|kept| (kept.upper, kept.receipt)).collect();
         keys.into_iter().filter_map(|key| self.take(key)).collect()
     }
 

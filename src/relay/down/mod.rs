@@ -248,7 +248,8 @@ impl Downstream {
             return self.fates.give_up(admitted, JobFate::Forbidden, &why, cx.jobs, cx.outbox, cx.now);
         }
         if cx.site.has_partner() && self.stalls.has_outlasted(&publication, at) {
-            let why = "its timeout passed while this relay stood still, so it is left to the site's other relays";
+            let why =
+                "its timeout passed while this relay stood still, so it is left to the site's other relays";
             return self.fates.give_up(admitted, JobFate::Expired, why, cx.jobs, cx.outbox, cx.now);
         }
         let waiting = self.queue.bytes();

@@ -105,7 +105,10 @@ impl Enrolment {
             ask.path.remove(0);
             if ask.path.is_empty() && !ask.is_passed_on {
                 // In a cluster each event goes up once as it is, and two that look alike are two.
-                outbox.leave_bare_tags_to_engine(upper, ask.has_partner && self.settings.lower.cluster.is_none());
+                outbox.leave_bare_tags_to_engine(
+                    upper,
+                    ask.has_partner && self.settings.lower.cluster.is_none(),
+                );
             }
             match ask.path.first() {
                 None if self.asks.len() >= MOST_ASKS => self.drop_message("too many asks are waiting"),

@@ -132,7 +132,7 @@ impl Sender {
         &mut self,
         queue: &mut CountedQueue,
         record_for: impl FnOnce(&Item) -> Option<Item>,
-        Now { mono: now, wall }: Now,
+        Now { mono: now, wall, .. }: Now,
     ) -> Option<(u64, Request)> {
         if self.in_flight.len() >= self.slots {
             return None;

@@ -174,8 +174,7 @@ impl Uplink {
                 }
                 record_for(upper, ret, job, now)
             };
-            let Some((ticket, request)) = self.sender.next_request(&mut self.queue, record_for, now)
-            else {
+            let Some((ticket, request)) = self.sender.next_request(&mut self.queue, record_for, now) else {
                 return;
             };
             actions.push_back(Action::Send { upper, ticket, request });

@@ -188,14 +188,7 @@ impl Upstream {
                 if list.kind == ListKind::Relayed {
                     cx.site.relays_below.note_their_minions(minions());
                 }
-                cx.callers.lists.expect(
-                    list.jid,
-                    minions(),
-                    cx.site,
-                    cx.jobs,
-                    cx.outbox,
-                    cx.now,
-                );
+                cx.callers.lists.expect(list.jid, minions(), cx.site, cx.jobs, cx.outbox, cx.now);
             }
         }
     }

@@ -129,7 +129,9 @@ class Enrolment:
         site.minions[name] = Minion(0, size, heard, lacks, key)
         # A master that the minion has left, or never had, has older grains than its partner.
         is_outdone = not is_new_here and any(
-            theirs.fingerprint and theirs.grain_bytes and (not size or (not old and heard < theirs.heard))
+            theirs.fingerprint
+            and theirs.grain_bytes
+            and (not size or (not old and heard < theirs.heard))
             for theirs in (other.minions[name] for other in self._sharers(site, name))
         )
         if (is_new_here or not old or old.fingerprint != fingerprint) and not is_outdone:

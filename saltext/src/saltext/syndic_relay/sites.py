@@ -94,7 +94,9 @@ class Site:
     def has_master(self) -> bool:
         """By its last heartbeat."""
         lower = self.heartbeat.get("lower")
-        return not isinstance(lower, dict) or bool(lower.get("connected") and not lower.get("stalled"))
+        return not isinstance(lower, dict) or bool(
+            lower.get("connected") and not lower.get("stalled")
+        )
 
     def is_within(self, other: Site) -> bool:
         return self.path[: len(other.path)] == other.path
