@@ -68,7 +68,8 @@ class Topology:
         self.profile = [f"--profile={profile}"] if profile else []
         self.cleanup = ExitStack()
         # Port 0 is any free one, and the first Compose gives up on a busy engine after a minute.
-        os.environ.update({f"{site}_PORT": "0" for site in ("SITE", "REGION", "EAST", "WEST")})
+        sites = ("SITE", "SITE_A", "SITE_B", "REGION", "EAST", "WEST")
+        os.environ.update({f"{site}_PORT": "0" for site in sites})
         os.environ["COMPOSE_HTTP_TIMEOUT"] = str(DEADLINE)
 
     def __enter__(self) -> "Topology":
@@ -135,7 +136,7 @@ class Topology:
     def watch(self, service: str) -> "Top":
         events = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory()), "events")
         container = self.container(service)
-        listen = ["salt-run", "state.event", "salt/job/*/ret/*"]
+        listen = ["salt-run", "state.event", "*"]
         self.background(["docker", "exec", container, *listen], events)
         return Top(container, events)
 
@@ -166,11 +167,17 @@ class Top:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         return done.returncode == 1 and f"{minion}: Minion did not return" in done.stdout
 
-    def returns(self, jid: str) -> dict[str, Any]:
+    def runner(self, function: str) -> Any:
+        return json.loads(run("docker", "exec", self.container, "salt-run", "--out=json", function))
+
+    def fired(self, prefix: str) -> list[Any]:
+        """The data of each event whose tag begins so."""
         *whole_lines, _ = self.events.read_text().split("\n")
         events = (line.partition("\t") for line in whole_lines)
-        found = (json.loads(data) for tag, _, data in events if tag.startswith(f"salt/job/{jid}/"))
-        return {event["id"]: event for event in found}
+        return [json.loads(data) for tag, _, data in events if tag.startswith(prefix)]
+
+    def returns(self, jid: str) -> dict[str, Any]:
+        return {event["id"]: event for event in self.fired(f"salt/job/{jid}/ret/")}
 
     def answered(self, jid: str, minions: list[str]) -> bool:
         return set(minions) <= set(self.returns(jid))

@@ -38,12 +38,12 @@ class PaperMaster(Master):
         self._serve(events, self._readers.append)
         self._serve(socket.create_server((self.address, self.ret_port)), _match_nobody)
 
-    def add(self, minion: str, grains: Any = None) -> None:
-        """`grains` may be bytes, which are filed as they are."""
+    def add(self, minion: str, grains: Any = None, key: str = "") -> None:
+        """`grains` may be bytes, which are filed as they are. By default no key is another's."""
         if grains is not None:
             packed = grains if isinstance(grains, bytes) else pack(grains)
             (self.cachedir / "grains" / f"{minion}.p").write_bytes(packed)
-        (self.pki_dir / "minions" / minion).write_text("a key")
+        (self.pki_dir / "minions" / minion).write_text(key or f"the key of {minion} at {self.name}")
 
     def delete(self, minion: str) -> None:
         (self.pki_dir / "minions" / minion).unlink()

@@ -19,6 +19,7 @@ from harness import REPOSITORY, relay_binary
         "two-tiers",
         pytest.param("three-tiers", marks=pytest.mark.long),
         pytest.param("two-masters", marks=pytest.mark.long),
+        pytest.param("redundant-site", marks=pytest.mark.long),
         pytest.param("stock", marks=pytest.mark.long),
     ],
 )

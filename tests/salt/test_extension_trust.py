@@ -157,6 +157,51 @@ def test_a_site_takes_nothing_that_is_anothers(top):
     (master.pki_dir / "minions/web2").unlink()
 
 
+@on_tops
+def test_a_relay_joins_a_site_only_with_the_key_of_one_of_its_minions(top):
+    first = top.site("site-a", {}, {"site": "fra1"})
+    first.lower.add("web1", {"at": "a"}, key="web1")
+    first.lower.announce_change()
+    wait_enrolled(top.master, "web1", at="a")
+    second = top.site("site-b", {"web1": {"at": "b"}}, {"site": "fra1"})
+    (problem,) = top.problems("site-b", 1)
+    assert problem.endswith("the two masters are not known to have the same key for it")
+    assert top.master.runner("syndic_relay.sites").json()["site-a"]["partners"] == []
+    assert cached_grains(top.master, "web1")["at"] == "a"
+
+    second.lower.add("web1", key="web1\r\n")
+    second.lower.announce_change()
+    sites = wait_sites(top.master, lambda sites: sites["site-b"]["partners"] == ["site-a"])
+    assert sites["site-b"]["problems"] == []
+
+    # The minion stays for as long as one master has it.
+    first.lower.delete("web1")
+    first.lower.announce_change()
+    wait_sites(top.master, lambda sites: sites["site-a"]["minions"] == 0)
+    assert b'["site-b"]' in top.key("web1")
+    second.lower.delete("web1")
+    second.lower.announce_change()
+    wait_placeholders(top.master)
+
+
+@on_tops
+def test_the_engine_fires_no_tag_for_a_minion_that_the_master_would_refuse(top):
+    bus, since = top.master.bus, top.master.bus.mark()
+    mark = {"_relay": {"hops": ["x"], "copy": {"by": "x", "site": "x", "age_ms": 0}}}
+    refused = [
+        "salt/key",
+        "salt/run/1/ret",
+        "salt/job/1/new",
+        "salt/job/1/ret/web1",
+        "rotate_aes_key",
+    ]
+    for tag in (*refused, "app/plain"):
+        bus.fire(f"syndic/x/{tag}", mark)
+    bus.wait("app/plain", since=since)
+    fired = [e.tag for e in bus.find("*", since=since) if e.data.get("_relay") == {"hops": ["x"]}]
+    assert fired == ["app/plain"]
+
+
 def signed(key, relay, page):
     body = pack({"v": 1, "relay": relay, "site": relay, "page": page})
     private = serialization.load_pem_private_key(key.private, None)

@@ -91,6 +91,10 @@ def made_up_heartbeats(real):
             match path[-1]:
                 case "eu-17" | "eu-71":
                     beat["interval_seconds"] = 0.01
+                case "re-07":
+                    beat["site"] = "lyon"
+                case "re-08":
+                    beat["site"], beat["interval_seconds"] = "lyon", 0.01
                 case "ap-03":
                     beat["lower"]["stalled"] = True
                 case "re-40":
@@ -112,15 +116,15 @@ def test_the_page_shows_500_sites_worst_first_on_one_screen(lab):
         page.wait_text("#tiles", "Up\n1")
         upper.bus.fire_many(beats)
         page.wait_text("#verdict", "2 sites down")
-        page.wait_text("#tiles", "With problems\n2")
+        page.wait_text("#tiles", "With problems\n3")
         names = "[...document.querySelectorAll('.site')].map((cell) => cell.innerText)"
-        assert page.evaluate(names)[:12] == [
+        assert page.evaluate(names)[:14] == [
             *("europe", "eu-17", "eu-71", "Show 97 sound sites"),
-            *("retail", "re-40", "Show 98 sound sites"),
+            *("retail", "lyon re-08", "lyon re-07", "re-40", "Show 96 sound sites"),
             *("apac", "ap-03", "Show 98 sound sites"),
             *("labs", "la-98"),
         ]
-        assert page.evaluate("document.body.offsetHeight") < 900
+        assert page.evaluate("document.body.offsetHeight") < 1000
         shot = os.environ.get("SYNDIC_RELAY_FLEET_SCREENSHOT", lab.root / "fleet.png")
         page.screenshot(Path(shot))
 
@@ -138,5 +142,5 @@ def test_the_page_shows_500_sites_worst_first_on_one_screen(lab):
 
         with prometheus(lab, "syndic-relay-fleet", address) as values:
             up = 'count(syndic_relay_site_state{state="up",instance=~".*-.*"} == 1)'
-            assert wait_until(lambda: values(up), "a scrape", interval=0.5) == ["492"]
+            assert wait_until(lambda: values(up), "a scrape", interval=0.5) == ["490"]
             assert values(f"syndic_relay_lower_stalled{{site={MARKUP!r}}}") == ["1"]

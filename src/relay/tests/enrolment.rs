@@ -21,7 +21,7 @@ fn site() -> (Rig, MasterFolders) {
     (rig, folders)
 }
 
-fn ask_with(rig: &mut Rig, ask: Json, job: Json) {
+pub fn ask_with(rig: &mut Rig, ask: Json, job: Json) {
     let whole = json!({"path": ["relay"], "nonce": "n", "cursor": null, "digest": null, "is_complete": false, "has_twin": false, "page_bytes": 9999});
     let asks = json!({"fun": "syndic_relay.inventory", "tgt": [], "tgt_type": "list", "arg": [{"v": 1, "asks": [merged(whole, ask)]}]});
     rig.publish(0, "1", merged(asks, job));

@@ -1,6 +1,7 @@
 //! The relay's logic between pretend masters, on a pretend clock.
 
 mod batches;
+mod cluster;
 mod crowding;
 mod delivery;
 mod down;
@@ -16,6 +17,7 @@ mod reloads;
 mod returns;
 mod routes;
 mod status;
+mod two_masters;
 mod waits;
 
 use std::collections::HashMap;

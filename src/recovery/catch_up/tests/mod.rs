@@ -304,3 +304,19 @@ fn a_return_that_is_stored_just_after_the_clock_goes_back_by_hours_is_found() {
     site.catch_up.watch_clock(site.now);
     assert_eq!(site.caught_up(A), ["fired in the gap"]);
 }
+
+#[test]
+fn a_gap_is_left_to_the_partner_that_listened_through_it() {
+    let mut site = Site::new();
+    site.catch_up.on_bus_lost();
+    site.wait(10);
+    site.miss("before");
+    site.wait(10);
+    let from = site.now.wall;
+    site.wait(10);
+    site.miss("during");
+    site.wait(10);
+    site.catch_up.on_bus_connected(site.now);
+    site.catch_up.on_partner_listened(A, Span { from, until: site.now.wall });
+    assert_eq!(site.caught_up(A), ["before"]);
+}
