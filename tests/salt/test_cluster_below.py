@@ -37,7 +37,7 @@ def assert_all_comes_once(site):
     assert [len(site.top.bus.find(name)) for name in (tag, f"{tag}/sent")] == [2, 2]
     assert [len(each.at(site.top).returns()) for each in below] == [2, 2]
     assert [each.at(site.top).load()["arg"] for each in below] == [["below"]] * 2
-    assert "key" in job.load(), "the top keeps its own record"
+    assert job.load()["cmd"] == "publish", "the top keeps its own record"
     assert not site.top.bus.find("*syndic_relay/cluster")
 
 
@@ -62,7 +62,7 @@ def test_with_a_relay_on_one_member_all_comes_once(cluster):
     first, second = cluster.relays
     assert [first.stop(), second.stop()] == [0, 0]
     second.start()
-    second.wait_for(lambda: second.readiness()[0] == 200, "readiness")
+    second.wait_for(lambda: second.status()["uppers"][0]["has_extension"], "the engine's ask")
     cluster.lab.prove()
     cluster.settle()
     assert_all_comes_once(cluster)
@@ -118,6 +118,7 @@ def test_a_minion_cannot_speak_for_a_relay(cluster):
 def test_no_fault_loses_a_return_or_runs_a_job_twice(cluster, fault):
     cluster.wait_whole()
     cost = drill(cluster, fault, 10)
+    print(cost)
     assert (cost.lost, cost.run_twice) == (0, 0) and cost.returns > 0
     # The relay's requests in flight, with one job's returns in each at most.
     assert cost.repeated <= 3 * len(cluster.ids)

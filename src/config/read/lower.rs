@@ -16,10 +16,11 @@ pub fn read(master: &Section) -> LowerSettings {
     let cachedir = master.read("cachedir").unwrap_or(default.cachedir);
     let is_member = master.is_truthy("cluster_id");
     let shared_pki_dir = if is_member { master.read("cluster_pki_dir") } else { None };
-    let pki_dir = shared_pki_dir.or_else(|| master.read("pki_dir")).unwrap_or(default.pki_dir);
+    // Salt puts `root_dir` before `pki_dir`, and not before `cluster_pki_dir`.
+    let own_pki_dir = || paths::under_root(&root, master.read("pki_dir").unwrap_or(default.pki_dir));
+    let pki_dir = master.show("pki_dir", shared_pki_dir.unwrap_or_else(own_pki_dir));
     let transport = master.get("transport", default.transport);
     let blacklist = master.inside("publisher_acl_blacklist");
-    let pki_dir = master.show("pki_dir", paths::under_root(&root, pki_dir));
     let sock_dir = sock_dir(master, &root, &cachedir);
     LowerSettings {
         bus: bus(master, &sock_dir, ("master_event_pub.ipc", "tcp_master_pub_port", 4512)),

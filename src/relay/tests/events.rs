@@ -120,7 +120,7 @@ fn a_ring_falls_silent_and_then_carries_each_event_once() {
     for annotate in [true, false] {
         let mut rigs = ["a", "b"].map(|id| {
             Rig::with(1, |settings| {
-                settings.id = id.into();
+                (settings.id, settings.site) = (id.into(), id.into());
                 settings.relay.annotate = annotate;
             })
         });
@@ -135,7 +135,8 @@ fn a_ring_falls_silent_and_then_carries_each_event_once() {
 
 #[test]
 fn in_a_ring_a_job_that_only_the_job_cache_knows_to_be_from_below_is_not_run_again() {
-    let mut rigs = ["a", "b"].map(|id| Rig::with(1, |settings| settings.id = id.into()));
+    let mut rigs =
+        ["a", "b"].map(|id| Rig::with(1, |settings| (settings.id, settings.site) = (id.into(), id.into())));
     rigs[0].fire("first", json!({}));
     circulate(&mut rigs);
     let rig = &mut rigs[0];

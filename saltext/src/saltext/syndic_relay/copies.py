@@ -20,8 +20,6 @@ _WITHIN = 10.0
 #: A minion fires its start on each connection by itself, with the time in its text.
 _START_WITHIN = 30.0
 _START = re.compile(r"(?:minion_start|salt/(?:minion|proxy)/[^/]+/start)\Z")
-#: How far the times of two copies can be out, since each has been on its way for a moment.
-_SLACK = 1.0
 #: About 40 MB. A relay that comes back with older events than these has them fired again.
 _REMEMBERED = 100_000
 
@@ -48,8 +46,8 @@ class _Fired(NamedTuple):
         """A relay that was not there when the other had its event has had another."""
         return (
             abs(copy.at - self.at) <= within
-            and copy.at >= self.listening_since - _SLACK
-            and self.at >= copy.listening_since - _SLACK
+            and copy.at >= self.listening_since
+            and self.at >= copy.listening_since
         )
 
 
