@@ -11,6 +11,7 @@ from .figures import Comparison, Samples
 from .plan import Plan
 
 MOST_SILENCE = 10
+PAUSE = 0.5
 
 
 def measure(plan: Plan, say: Callable[[str], None]) -> list[Comparison]:
@@ -19,7 +20,7 @@ def measure(plan: Plan, say: Callable[[str], None]) -> list[Comparison]:
         with Lab() as lab:
             site = build_redundant_site(lab, layout)
             for fault in plan.faults:
-                cost, samples = drill(site, fault, plan.fault_seconds), Samples()
+                cost, samples = drill(site, fault, plan.fault_seconds, PAUSE), Samples()
                 say(f"{layout}, {fault}: {cost}")
                 samples.add("goal", silence=MOST_SILENCE)
                 samples.add("silence", silence=cost.silence)

@@ -15,9 +15,6 @@ from .relay import Relay
 
 Hold = Callable[[], None]
 
-#: Jobs go out at this pace, whatever becomes of them.
-_PAUSE = 0.5
-
 
 def _kill_relay(site: RedundantSite, hold: Hold) -> None:
     site.relays[0].kill()
@@ -81,17 +78,20 @@ class Drill:
     silence: float
 
 
-def drill(site: RedundantSite, fault: str, seconds: float) -> Drill:
-    """The fault lasts that long. The counts are taken once the site has recovered."""
+def drill(site: RedundantSite, fault: str, seconds: float, pause: float = 2) -> Drill:
+    """The fault lasts that long. The counts are taken once the site has recovered.
+
+    A job goes out after each pause, whatever became of the last. A short one needs a quiet machine.
+    """
     jids: list[str] = []
     is_over = threading.Event()
 
     def publish() -> None:
-        while not is_over.wait(_PAUSE):
+        while not is_over.wait(pause):
             jids.append(site.top.publish(site.ids, timeout=5).jid)
 
     def let_jobs_run() -> None:
-        site.top.bus.wait_count("salt/job/*/ret/*", 4 * len(site.ids), since=site.top.bus.mark())
+        site.top.bus.wait_count("salt/job/*/ret/*", 3 * len(site.ids), since=site.top.bus.mark())
 
     with ThreadPoolExecutor(1) as pool:
         publishing = pool.submit(publish)

@@ -118,7 +118,6 @@ def test_a_minion_cannot_speak_for_a_relay(cluster):
 def test_no_fault_loses_a_return_or_runs_a_job_twice(cluster, fault):
     cluster.wait_whole()
     cost = drill(cluster, fault, 10)
-    print(cost)
     assert (cost.lost, cost.run_twice) == (0, 0) and cost.returns > 0
     # The relay's requests in flight, with one job's returns in each at most.
     assert cost.repeated <= 3 * len(cluster.ids)

@@ -201,5 +201,4 @@ def test_a_minion_that_fails_over_is_reached_and_its_events_fire_once(twin_site)
 def test_no_fault_loses_a_return_or_runs_a_job_twice(twin_site, fault):
     twin_site.wait_whole()
     cost = drill(twin_site, fault, 15)
-    print(cost)
     assert (cost.lost, cost.run_twice) == (0, 0) and cost.repeated <= 4 and cost.returns > 0
