@@ -38,7 +38,7 @@ def run(*command: str | Path) -> str:
     return done.stdout.strip()
 
 
-def comes_true(condition: Callable[[], bool], seconds: float) -> bool:
+def comes_true(condition: Callable[[], object], seconds: float) -> bool:
     end = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > end:
@@ -47,7 +47,7 @@ def comes_true(condition: Callable[[], bool], seconds: float) -> bool:
     return True
 
 
-def wait_for(what: str, condition: Callable[[], bool]) -> None:
+def wait_for(what: str, condition: Callable[[], object]) -> None:
     require(comes_true(condition, DEADLINE), f"waited {DEADLINE} s for {what}")
 
 

@@ -62,7 +62,8 @@ fn name_minions(
     let Some((fate, why)) = surely_not_run else {
         // A minion that is called missing fails in a batch though it may still be running, and is shown twice by a
         // master that knows it.
-        if !minions.is_empty() && !is_batch && !(cx.site.has_partner() && cx.site.is_known_to(*upper)) {
+        let is_awaited_anyway = cx.site.has_partner() && cx.site.is_known_to(*upper);
+        if !minions.is_empty() && !is_batch && !is_awaited_anyway {
             Signals { outbox: cx.outbox, upper: *upper, jid, relay_id, now: cx.now }.fail_if_silent(&minions);
         }
         if !may_be_more {
