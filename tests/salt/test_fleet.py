@@ -124,7 +124,7 @@ def test_the_page_shows_500_sites_worst_first_on_one_screen(lab):
             *("apac", "ap-03", "Show 98 sound sites"),
             *("labs", "la-98"),
         ]
-        assert page.evaluate("document.body.offsetHeight") < 1000
+        assert page.evaluate("document.body.offsetHeight") < 900
         shot = os.environ.get("SYNDIC_RELAY_FLEET_SCREENSHOT", lab.root / "fleet.png")
         page.screenshot(Path(shot))
 
