@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 from harness import Lab
-from harness.drill import drill
+from harness.drill import MASTER_FAULTS, drill
 from harness.redundant import build_redundant_site
 
 from .figures import Comparison, Samples
@@ -23,12 +23,14 @@ def measure(plan: Plan, say: Callable[[str], None]) -> list[Comparison]:
                 cost, samples = drill(site, fault, plan.fault_seconds, PAUSE), Samples()
                 say(f"{layout}, {fault}: {cost}")
                 samples.add("goal", silence=MOST_SILENCE)
-                samples.add("silence", silence=cost.silence)
+                samples.add("the relays' silence", silence=cost.relays_silence)
                 what = f"{layout}, {fault}: {cost.lost} lost, {cost.repeated} repeated"
-                rows.append(samples.compare("silence", ("goal", "silence"), what, "s", 1))
+                rows.append(
+                    samples.compare("silence", ("goal", "the relays' silence"), what, "s", 1)
+                )
                 rows[-1]["counts"] = dataclasses.asdict(cost)
-                if cost.lost:
-                    raise RuntimeError(f"returns were lost: {cost}")
-                if fault.endswith("master"):
+                if cost.lost or cost.run_twice:
+                    raise RuntimeError(f"returns were lost, or jobs ran twice: {cost}")
+                if fault in MASTER_FAULTS:
                     site.bring_minions_home()
     return rows
