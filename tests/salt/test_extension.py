@@ -202,6 +202,7 @@ def test_the_runner_shows_the_site_and_forgets_it(caller_site):
     assert summary == {
         "site": "relay",
         "state": "up",
+        "partners": [],
         "version": site.relay.status()["version"],
         "minions": 1,
         "losses": summary["losses"],
