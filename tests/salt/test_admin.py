@@ -179,8 +179,9 @@ def test_the_docs_name_every_metric(site):
     served = {re.sub(r"_(bucket|sum|count)$", "", name) for name, *_ in scrape(site.relay)}
     section = (REPOSITORY / "docs/monitoring.md").read_text().split("## Metrics")[1].split("## ")[0]
     first_cells = " ".join(re.findall(r"^\| (.*?) \|", section, re.M))
-    # That one needs the extension, and test_extension.py reads it.
-    assert set(re.findall(r"`(\w+)`", first_cells)) - served == {"inventory_minions"}
+    # These need the extension or a cluster, whose own tests read them.
+    elsewhere = {"inventory_minions", "cluster_partners", "cluster_standby"}
+    assert set(re.findall(r"`(\w+)`", first_cells)) - served == elsewhere
     assert served <= set(re.findall(r"`(\w+)`", first_cells))
 
 

@@ -1,5 +1,6 @@
 """Two 3008 masters in a cluster below, with a relay on each or on one."""
 
+import re
 import uuid
 
 import pytest
@@ -54,6 +55,8 @@ def test_with_a_relay_on_each_member_all_comes_once(cluster):
     for relay in cluster.relays:
         assert relay.status()["lower"]["cluster"]["carried_by_partners"] > 0
         assert relay.losses() == 0
+        gauges = dict(re.findall(r"^syndic_relay_cluster_(\w+) (.+)", relay.get("/metrics"), re.M))
+        assert float(gauges["partners"]) == 1 and "standby" in gauges
     sites = wait_sites(cluster.top, lambda sites: sites["fra1-b"]["state"] == "up")
     assert [(row["minions"], row["problems"]) for row in sites.values()] == [(2, [])] * 2
 

@@ -24,12 +24,12 @@ def test_filters_and_the_log_level_change_while_returns_flow(site):
     assert [event.tag for event in site.upper.bus.find("app/*", since=since)] == ["app/0", "app/2"]
     assert relay.status()["uppers"][0]["connects"] == connects
 
-    quiet = site.ping()
+    assert site.ping().jid not in relay.log_file.read_text()
     relay.reload({"log_level": "debug"})
     loud = site.ping()
     relay.wait_for(lambda: loud.jid in relay.log_file.read_text(), "a debug line")
     # `-l info` still rules standard error.
-    assert quiet.jid not in relay.log_file.read_text() and loud.jid not in relay.log()[start:]
+    assert loud.jid not in relay.log()[start:]
 
 
 @on_pairs((V3006, V3006))
