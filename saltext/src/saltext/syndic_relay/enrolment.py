@@ -127,17 +127,21 @@ class Enrolment:
             self.keys.add_placeholder(name, site.path)
         heard = max(min(heard, int(time.time())), old.heard if old else 0)
         site.minions[name] = Minion(0, size, heard, lacks, key)
-        # A master that the minion has left, or never had, has older grains than its partner.
-        is_outdone = not is_new_here and any(
-            theirs.fingerprint
-            and theirs.grain_bytes
-            and (not size or (not old and heard < theirs.heard))
-            for theirs in (other.minions[name] for other in self._sharers(site, name))
-        )
-        if (is_new_here or not old or old.fingerprint != fingerprint) and not is_outdone:
+        has_changed = not old or old.fingerprint != fingerprint
+        if is_new_here or (has_changed and not self._is_outdone(site, name, is_first=not old)):
             self.grains.store(name, grains, site.names)
         site.minions[name] = Minion(fingerprint, size, heard, lacks, key)
         return None
+
+    def _is_outdone(self, site: Site, name: str, is_first: bool) -> bool:
+        """A master that the minion has left, or never had, has older grains than its partner."""
+        own = site.minions[name]
+        return any(
+            theirs.fingerprint
+            and theirs.grain_bytes
+            and (not own.grain_bytes or (is_first and own.heard < theirs.heard))
+            for theirs in (other.minions[name] for other in self._sharers(site, name))
+        )
 
     def _sharers(self, site: Site, name: str) -> list[Site]:
         """The other relays of the site that have enrolled this minion of its."""
