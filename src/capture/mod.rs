@@ -4,6 +4,7 @@
 //! [`json`]. Each line carries the version, so that captures can be cut, filtered and joined.
 
 pub mod json;
+mod lines;
 mod reader;
 #[cfg(test)]
 mod tests;

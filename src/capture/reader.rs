@@ -5,16 +5,19 @@
 //! | `tap --json` | `{"v":1,"tag":"...","data":{...}}` |
 //! | salt-api | `data: {"tag": "...", "data": {...}}` |
 //! | `salt-run state.event` | the tag, a tab, `{...}` |
-//! | the same with `pretty=True`, and `tap` | the tag, a tab, `{`, indented lines, `}` |
+//! | the same with `pretty=True`, and `tap` | the tag, a tab, `{`, lines that may be indented, `}` |
+//! | the same through `jq` | the tag alone on its line, and the JSON below it |
 
 use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 use memchr::memmem;
-use serde_json::Value as Json;
+use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use super::VERSION;
-use super::json::{self, BadEscape, Form};
+use super::json::{self, Form};
+use super::lines;
 use crate::salt::msgpack::{Fields, Malformed};
 
 /// The most text that one event may take.
@@ -23,9 +26,6 @@ pub const MAX_EVENT_BYTES: usize = 256 << 20;
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
 const RUNNER_TRACEBACK: &[u8] = b"Exception occurred in runner state.event";
-
-/// The lines of salt-api's stream that hold no event, and comments.
-const NO_EVENT: [&[u8]; 6] = [b"tag:", b"retry:", b"event:", b"id:", b":", b"#"];
 
 /// One saved event.
 #[derive(Debug)]
@@ -71,8 +71,8 @@ pub enum CaptureFault {
     Json(String),
     #[error("capture format {0} is unknown; this release reads format {VERSION}")]
     Version(String),
-    #[error(transparent)]
-    Escape(#[from] BadEscape),
+    #[error("a key that begins with `$` is not one of a capture's forms, or its content is damaged")]
+    Escape,
     #[error(transparent)]
     Data(#[from] Malformed),
     #[error("the event is longer than {} MiB", MAX_EVENT_BYTES >> 20)]
@@ -86,6 +86,8 @@ pub struct Reader<R> {
     text: Vec<u8>,
     line: u64,
     has_read_event: bool,
+    /// Whether a tag has stood alone on its line.
+    has_lone_tags: bool,
     is_done: bool,
     cut_at: Option<u64>,
 }
@@ -95,7 +97,15 @@ impl<R: Read> Reader<R> {
     pub fn new(input: R) -> Self {
         let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
         let input = BufReader::with_capacity(1 << 16, decoded);
-        Self { input, text: Vec::new(), line: 0, has_read_event: false, is_done: false, cut_at: None }
+        Self {
+            input,
+            text: Vec::new(),
+            line: 0,
+            has_read_event: false,
+            has_lone_tags: false,
+            is_done: false,
+            cut_at: None,
+        }
     }
 
     /// The line of a last event that was cut off, as by Ctrl-C, and so left out.
@@ -132,7 +142,7 @@ impl<R: Read> Reader<R> {
                 return Err(CaptureFault::BareCr);
             } else if self.text.starts_with(RUNNER_TRACEBACK) {
                 self.skip_traceback()?;
-            } else if !is_filler(self.text.trim_ascii()) {
+            } else if !lines::is_filler(self.text.trim_ascii()) {
                 return Ok(true);
             }
         }
@@ -154,56 +164,77 @@ impl<R: Read> Reader<R> {
     fn read_event(&mut self) -> Result<SavedEvent, CaptureError> {
         let line = self.line;
         let here = |cause| CaptureError { line, cause };
-        let is_last_line = !self.text.ends_with(b"\n");
-        let Some((tag, json_at)) = split(&self.text) else {
-            return Err(here(if is_last_line && self.has_read_event {
-                CaptureFault::Cut
-            } else {
-                CaptureFault::NotAnEvent
-            }));
+        let (tag, json_at, is_lone) = match lines::split(&self.text) {
+            Some((tag, json_at)) => (tag, json_at, false),
+            None => (Some(self.pass_lone_tag().map_err(here)?), 0, true),
         };
+        let json_line = self.line;
         if self.text[json_at..].trim_ascii() == b"{" {
-            self.append_indented_lines().map_err(here)?;
+            self.append_rest_of_object().map_err(here)?;
         }
-        let json = json::parse(self.text[json_at..].trim_ascii_end()).map_err(|error| {
-            if error.is_eof() {
-                return here(CaptureFault::Cut);
+        let read = json::with_python_words(self.text[json_at..].trim_ascii_end(), |text| match &tag {
+            None => Envelope::parse(text)?
+                .map_or(Ok(Err(CaptureFault::NotAnEvent)), |envelope| envelope.open(line)),
+            // A stray line above an event that has its own tag must not hide that event.
+            Some(tag) if is_lone && let Some(envelope) = Envelope::parse_bare(text) => {
+                match envelope.tag == *tag {
+                    true => envelope.open(line),
+                    false => Ok(Err(CaptureFault::NotAnEvent)),
+                }
             }
-            let message = error.to_string();
-            let reason = message.rsplit_once(" at line ").map_or(&*message, |(reason, _)| reason);
-            CaptureError {
-                line: line + error.line().saturating_sub(1) as u64,
-                cause: CaptureFault::Json(reason.into()),
+            Some(tag) => saved(line, tag.clone(), text, Form::Plain),
+        });
+        match read {
+            Ok(event) => event.map_err(here),
+            Err(error) if error.is_eof() => Err(here(CaptureFault::Cut)),
+            Err(error) if error.is_data() => Err(here(CaptureFault::Escape)),
+            Err(error) => {
+                let message = error.to_string();
+                let reason = message.rsplit_once(" at line ").map_or(&*message, |(reason, _)| reason);
+                let line = json_line + error.line().saturating_sub(1) as u64;
+                Err(CaptureError { line, cause: CaptureFault::Json(reason.into()) })
             }
-        })?;
-        match tag {
-            Some(tag) => record(line, tag, &json, Form::Plain),
-            None => unwrap(line, &json),
         }
-        .map_err(here)
     }
 
-    /// Reads up to the first line that is indented no further than the event's first, which should close it.
-    fn append_indented_lines(&mut self) -> Result<(), CaptureFault> {
-        let indent = |line: &[u8]| line.len() - line.trim_ascii_start().len();
-        let outer = indent(&self.text);
-        loop {
+    /// Takes the line in hand for a tag, and leaves the first line of its JSON in `text`.
+    fn pass_lone_tag(&mut self) -> Result<String, CaptureFault> {
+        let (tag, is_whole_line) = (lines::tag(&self.text), self.text.ends_with(b"\n"));
+        if !self.skip_to_event()? {
+            let is_cut = self.has_read_event && (self.has_lone_tags || !is_whole_line);
+            return Err(if is_cut { CaptureFault::Cut } else { CaptureFault::NotAnEvent });
+        }
+        self.has_lone_tags = true;
+        if self.text.trim_ascii_start().starts_with(b"{") { Ok(tag) } else { Err(CaptureFault::NotAnEvent) }
+    }
+
+    /// Reads up to the line that closes the `{` in hand, or that is no JSON. Indents are often lost in a paste.
+    fn append_rest_of_object(&mut self) -> Result<(), CaptureFault> {
+        let mut open = 1;
+        while open > 0 {
             let start = self.text.len();
             if !self.append_line()? {
-                return Ok(());
+                break;
             }
-            let line = &self.text[start..];
-            if indent(line) <= outer && !line.trim_ascii().is_empty() {
-                return Ok(());
-            }
+            open = lines::brackets_opened(&self.text[start..]).map_or(0, |opened| open + opened);
         }
+        Ok(())
     }
 
     fn append_line(&mut self) -> Result<bool, CaptureFault> {
         self.line += 1;
         let room = (MAX_EVENT_BYTES + 1).saturating_sub(self.text.len());
         let read = self.input.by_ref().take(room as u64).read_until(b'\n', &mut self.text)?;
-        if self.text.len() > MAX_EVENT_BYTES { Err(CaptureFault::TooLong) } else { Ok(read > 0) }
+        if self.text.len() > MAX_EVENT_BYTES {
+            return Err(CaptureFault::TooLong);
+        }
+        // Salt's own example has `jq` write colours, and then each of its lines begins with one.
+        let start = self.text.len() - read;
+        if self.text[start..].trim_ascii_start().starts_with(b"\x1b[") {
+            let plain = anstream::adapter::strip_bytes(&self.text[start..]).into_vec();
+            self.text.splice(start.., plain);
+        }
+        Ok(read > 0)
     }
 
     fn is_at_end(&mut self) -> bool {
@@ -225,44 +256,50 @@ impl<R: Read> Iterator for Reader<R> {
     }
 }
 
-/// Whether a line is one of those that come with events but hold none.
-fn is_filler(line: &[u8]) -> bool {
-    const LOG_LEVELS: [&[u8]; 5] = [b"[DEBUG ", b"[INFO ", b"[WARNING ", b"[ERROR ", b"[CRITICAL]"];
-    let begins_with = |openings: &[&[u8]]| openings.iter().any(|opening| line.starts_with(opening));
-    // `salt-run state.event count=N` ends by printing the runner's result.
-    matches!(line, b"" | b"None" | b"^C" | b"Exiting gracefully on Ctrl-c")
-        || (begins_with(&NO_EVENT) || begins_with(&LOG_LEVELS)) && memmem::find(line, b"\t{").is_none()
+/// A `{"tag", "data"}` object, which is a capture's if it has a version.
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    #[serde(borrow)]
+    v: Option<&'a RawValue>,
+    tag: String,
+    #[serde(borrow)]
+    data: &'a RawValue,
+    /// Only the data of an event has one. That can have a `tag` and `data` of its own, as after `event.send`.
+    #[serde(borrow)]
+    _stamp: Option<&'a RawValue>,
 }
 
-/// The tag, if it stands before the JSON, and where the JSON begins. A terminal may have made spaces of the tab.
-fn split(line: &[u8]) -> Option<(Option<String>, usize)> {
-    let tag_before =
-        |at: usize| (Some(String::from_utf8_lossy(line[..at].trim_ascii()).into_owned()), at + 1);
-    if let Some(tab) = memmem::find(line, b"\t{").filter(|&tab| !line[..tab].trim_ascii().is_empty()) {
-        return Some(tag_before(tab));
+/// The outer error is that of the JSON.
+type Parsed = serde_json::Result<Result<SavedEvent, CaptureFault>>;
+
+impl<'a> Envelope<'a> {
+    /// None for other JSON.
+    fn parse(text: &'a [u8]) -> serde_json::Result<Option<Self>> {
+        match serde_json::from_slice(text) {
+            Err(error) if error.is_data() => Ok(None),
+            parsed => parsed.map(Some),
+        }
     }
-    let text = line.trim_ascii_start();
-    let json = text.strip_prefix(b"data:").unwrap_or(text).trim_ascii_start();
-    match json.starts_with(b"{") {
-        true => Some((None, line.len() - json.len())),
-        false => memmem::find(line, b" {").map(tag_before),
+
+    /// None also for the data of an event.
+    fn parse_bare(text: &'a [u8]) -> Option<Self> {
+        Self::parse(text).ok()?.filter(|envelope| envelope._stamp.is_none())
+    }
+
+    fn open(self, line: u64) -> Parsed {
+        let form = match self.v.map(RawValue::get) {
+            None => Form::Plain,
+            Some(version) if version.parse() == Ok(VERSION) => Form::Exact,
+            Some(version) => return Ok(Err(CaptureFault::Version(format!("{version:.20}")))),
+        };
+        saved(line, self.tag, self.data.get().as_bytes(), form)
     }
 }
 
-/// The event in a `{"tag", "data"}` object, which is a capture's if it has a version.
-fn unwrap(line: u64, json: &Json) -> Result<SavedEvent, CaptureFault> {
-    let form = match json.get("v") {
-        None => Form::Plain,
-        Some(version) if *version == VERSION => Form::Exact,
-        Some(version) => return Err(CaptureFault::Version(format!("{:.20}", version.to_string()))),
-    };
-    let (tag, data) = json["tag"].as_str().zip(json.get("data")).ok_or(CaptureFault::NotAnEvent)?;
-    record(line, tag.into(), data, form)
-}
-
-fn record(line: u64, tag: String, json: &Json, form: Form) -> Result<SavedEvent, CaptureFault> {
-    let mut data = Vec::new();
-    json::to_msgpack(json, form, &mut data)?;
-    Fields::scan(&data)?;
-    Ok(SavedEvent { line, tag, form, data })
+fn saved(line: u64, tag: String, json: &[u8], form: Form) -> Parsed {
+    let data = json::to_msgpack(json, form)?;
+    Ok(match Fields::scan(&data) {
+        Ok(_) => Ok(SavedEvent { line, tag, form, data }),
+        Err(fault) => Err(fault.into()),
+    })
 }

@@ -11,7 +11,9 @@ const PRETTY: &str = "a/b\t{\n    \"n\": [\n        1,\n        \"é\"\n    ]\n}
 const API: &str = "retry: 400\ntag: a/b\ndata: {\"tag\": \"a/b\", \"data\": {\"n\": [1, \"é\"]}}\n\n";
 const TRACEBACK: &str =
     "Exception occurred in runner state.event: Traceback (most recent call last):\n  File\n";
-const FORMATS: [&str; 4] = [TAP, PLAIN, PRETTY, API];
+const JQ: &str = "a/b\n{\n  \"n\": [\n    1,\n    \"é\"\n  ]\n}\n";
+const FLUSH_LEFT: &str = "a/b {\n\"n\": [\n1,\n\"é\"\n]\n}\n";
+const FORMATS: [&str; 6] = [TAP, PLAIN, PRETTY, API, JQ, FLUSH_LEFT];
 
 fn read(input: impl AsRef<[u8]>) -> Result<Vec<(String, Json)>, String> {
     let events =
@@ -49,12 +51,54 @@ fn every_format_is_read_as_people_save_it() {
             assert_eq!(read(&saved), copies(2), "{saved}");
         }
     }
-    assert_eq!(read(FORMATS.concat()), copies(4));
+    assert_eq!(read(FORMATS.concat()), copies(6));
+}
+
+#[test]
+fn a_shells_prompts_around_a_capture_are_passed_over() {
+    for prompt in [
+        "root@master:~# salt-run state.event pretty=True",
+        "[kim@salt01 ~]$ sudo salt-run state.event 'salt/job/*' | while read -r tag data; do echo ${tag}; done",
+        "$ syndic-relay tap --json",
+        "master:/srv # cat events",
+        "➜  ~ /usr/bin/salt-run state.event",
+        "PS C:\\> curl -NsS https://master:8000/events",
+        "kim@mac ~ % ./listen | jq { tag }",
+    ] {
+        for one in FORMATS {
+            assert_eq!(
+                read(format!("{prompt}\n{one}{one}^C\nroot@master:~# ")),
+                copies(2),
+                "{prompt}\n{one}"
+            );
+        }
+    }
+}
+
+#[test]
+fn no_event_is_taken_for_a_prompt_or_hidden_by_a_stray_line() {
+    let data = json!({"cmd": "root@master:~# salt-run jobs.active"});
+    for tag in ["a/b", "salt-run", "> a/b"] {
+        assert_eq!(read(format!("{tag}    {data}\n")), Ok(vec![(tag.into(), data.clone())]));
+    }
+    assert_eq!(read(format!("hello\n{TAP}")), Err(format!("line 1: {}", CaptureFault::NotAnEvent)));
+    assert_eq!(read(format!("a/b\n{TAP}")), copies(1));
+    let sent = json!({"tag": "a/b", "data": {}, "_stamp": "now"});
+    assert_eq!(read(format!("a/b\n\n{sent:#}\n")), Ok(vec![("a/b".into(), sent)]));
+}
+
+#[test]
+fn colours_and_brackets_in_text_do_not_move_the_end_of_an_event() {
+    let coloured: String = JQ.lines().map(|line| format!("\x1b[1;39m{line}\x1b[0m\n")).collect();
+    assert_eq!(read(coloured), copies(1));
+    let data = json!({"a": {"}": "\"}]"}, "b": ["\\", {}]});
+    let flush_left: String = format!("a/b {data:#}\n").split_inclusive('\n').map(str::trim_start).collect();
+    assert_eq!(read(flush_left.repeat(2)), Ok(vec![("a/b".into(), data); 2]));
 }
 
 #[test]
 fn a_last_event_cut_at_any_byte_is_left_out_and_noted() {
-    for one in [TAP, PLAIN, PRETTY, &API[API.find("data:").unwrap()..]] {
+    for one in [TAP, PLAIN, PRETTY, JQ, FLUSH_LEFT, &API[API.find("data:").unwrap()..]] {
         for length in 1..one.trim_end().len() {
             let input = [one.as_bytes(), &one.as_bytes()[..length]].concat();
             let mut reader = Reader::new(input.as_slice());
@@ -81,7 +125,9 @@ fn unreadable_input_is_refused_with_its_line() {
             TAP.replace("\"v\":1", "\"v\":2"),
             "line 1: capture format 2 is unknown; this release reads format 1".into(),
         ),
-        (TAP.replace("\"n\"", "\"$n\""), format!("line 1: {}", json::BadEscape)),
+        (JQ.replace("1,", "1;"), "line 4: bad JSON: expected `,` or `]`".into()),
+        (TAP.replace("1,\"é", "{\"$bin\":\"\",\"k\":1},\""), format!("line 1: {}", CaptureFault::Escape)),
+        (TAP.replace("\"n\"", "\"$n\""), format!("line 1: {}", CaptureFault::Escape)),
     ] {
         assert_eq!(read(&input), Err(error), "{input}");
     }

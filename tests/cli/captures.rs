@@ -26,6 +26,20 @@ fn check_exits_0_on_clean_input_with_a_cut_last_line() {
 }
 
 #[test]
+fn check_reads_an_event_of_small_values_in_a_few_times_its_size() {
+    const MEGABYTES: usize = 12;
+    let numbers = format!("[{}1]", "1,".repeat(MEGABYTES << 19));
+    let event = without_retcode().replace("\"return\": 1", &format!("\"return\": {numbers}"));
+    let (tag, data) = event.trim_end().split_once('\t').unwrap();
+    for input in [&event, &format!(r#"{{"v":1,"tag":"{tag}","data":{data}}}"#)] {
+        let script = format!("ulimit -d {} && exec \"$0\" check", (6 * MEGABYTES) << 10);
+        let mut limited = std::process::Command::new("sh");
+        let ran = finish(limited.args(["-c", &script]).arg(relay().get_program()), input.as_bytes());
+        assert!(ran.code == 1 && ran.stdout.contains("retcode is missing"), "{ran:?}");
+    }
+}
+
+#[test]
 fn check_exits_0_on_a_warning() {
     let failed = r#""fun": "state.apply", "return": {"a_|-b_|-c_|-d": {"result": false}}"#;
     let ran = run(&["check"], &CLEAN.replace("\"return\": 1", failed));
