@@ -7,10 +7,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use syndic_relay::contract;
 use syndic_relay::queue::{self, BatchLimits, ItemFlags, ItemHeader, ItemKind, Queue, Track};
-use syndic_relay::salt::crypticle::{Crypticle, nonce};
+use syndic_relay::salt::crypto::{Crypticle, KeyType, PrivateKey, SymmetricAlgorithm, nonce};
 use syndic_relay::salt::msgpack::{Fields, MapBuilder, Pack};
 use syndic_relay::salt::request::Request;
-use syndic_relay::salt::rsa::PrivateKey;
 use syndic_relay::salt::signin::Credentials;
 
 const JID: &str = "20260101010203000004";
@@ -18,9 +17,9 @@ const MINION: &str = "minion-0000001";
 const BATCH_BYTES: usize = 1 << 20;
 
 fn hot_path(criterion: &mut Criterion) {
-    let key = PrivateKey::generate(2048).unwrap();
-    let credentials = Credentials::new("relay", key.clone(), key.public().unwrap().pem()).unwrap();
-    let crypticle = Crypticle::new(BASE64_STANDARD.encode([7; 56]).as_bytes()).unwrap();
+    let key = PrivateKey::generate(KeyType::Rsa, 2048).unwrap();
+    let credentials =
+        Credentials::new("relay", key.clone(), key.public().unwrap().pem(), Default::default()).unwrap();
     let samples = [
         ("1kB", a_return("cmd.run", "x".repeat(1000))),
         ("highstate", a_return("state.highstate", states())),
@@ -40,9 +39,12 @@ fn hot_path(criterion: &mut Criterion) {
         let request = batch(&fields, &minions);
         group.throughput(Throughput::Bytes((minions.len() * packed.len()) as u64));
         group.bench_function("batch", |bench| bench.iter(|| batch(black_box(&fields), &minions)));
-        group.bench_function("seal", |bench| {
-            bench.iter(|| black_box(&request).seal(&credentials, &crypticle, &nonce(), SystemTime::now()));
-        });
+        for (cipher, key_bytes) in [(SymmetricAlgorithm::Cbc, 56), (SymmetricAlgorithm::Gcm, 32)] {
+            let key = Crypticle::new(BASE64_STANDARD.encode(vec![7; key_bytes]).as_bytes(), cipher).unwrap();
+            group.bench_function(format!("seal with {cipher}"), |bench| {
+                bench.iter(|| black_box(&request).seal(&credentials, &key, &nonce(), SystemTime::now()));
+            });
+        }
     }
 }
 
@@ -59,6 +61,7 @@ fn batch(fields: &Fields, minions: &[String]) -> Request {
         bytes: usize::MAX,
         lanes: 3,
         not_before: None,
+        one_trace_from: None,
         holds_bare_events: false,
     };
     let entries = queue.take(limits, |item| queue::weight(item, "relay"));

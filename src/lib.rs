@@ -1,5 +1,8 @@
 //! Carries Salt jobs down from upper masters, and whole returns and events up.
 
+#[macro_use]
+pub mod choice;
+
 pub mod admin;
 pub mod backoff;
 pub mod capture;

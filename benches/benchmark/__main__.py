@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from harness import REPOSITORY, V3006, relay_binary
+from harness import REPOSITORY, V3006, V3008, relay_binary
 
 from . import beside_stock, ceiling, chart, faults, fleet, ping
 from .figures import table
@@ -20,6 +20,7 @@ from .usage import Theft
 
 PARTS = {
     "stock": (f"Beside salt-syndic {V3006}, between real masters", beside_stock.measure),
+    "gcm": (f"Beside salt-syndic {V3008}, with AES-GCM over tcp", beside_stock.measure_gcm),
     "ceiling": ("The relay's ceiling on one core, between stand-ins", ceiling.measure),
     "ping": ("A command at the top, with the extension", ping.measure),
     "fleet": ("A fleet of relays under one real master, in one run", fleet.measure),

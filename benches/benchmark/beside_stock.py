@@ -7,7 +7,22 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from harness import PATIENCE, UPPER, Job, Lab, Link, Master, Minion, Relay, Syndic, event_body
+from harness import (
+    PATIENCE,
+    UPPER,
+    V3006,
+    V3008,
+    Config,
+    Job,
+    Lab,
+    Link,
+    Master,
+    Minion,
+    Relay,
+    Syndic,
+    event_body,
+)
+from harness.keys import GCM
 
 from .figures import Comparison, Samples
 from .plan import Plan
@@ -64,13 +79,29 @@ def measure(plan: Plan, say: Callable[[str], None]) -> list[Comparison]:
     return [samples.compare(key, NAMES, what, unit, goal) for key, what, unit, goal in rows]
 
 
+def measure_gcm(plan: Plan, say: Callable[[str], None]) -> list[Comparison]:
+    samples = Samples()
+    with Lab() as lab:
+        tiers = Tiers(lab, V3008, GCM | {"transport": "tcp"})
+        for run, link in itertools.product(range(1, plan.runs + 1), tiers.links):
+            say(f"bursts with GCM between real masters, run {run} of {plan.runs}: {link.id}")
+            with tiers.running(link):
+                samples.add(link.id, **tiers.burst(link, plan.large_returns, LARGE))
+    large = f"{plan.large_returns:,} returns of 200 kB with GCM"
+    return [
+        samples.compare(f"time {LARGE}", NAMES, f"{large}: time", "s"),
+        samples.compare(f"cpu {LARGE}", NAMES, f"{large}: CPU time", "s", 8),
+        samples.compare(f"memory {LARGE}", NAMES, f"{large}: peak memory", "MB"),
+    ]
+
+
 class Tiers:
     """Two masters, a minion below, and both links, of which one runs at a time."""
 
-    def __init__(self, lab: Lab) -> None:
+    def __init__(self, lab: Lab, release: str = V3006, config: Config | None = None) -> None:
         self.lab = lab
-        self.upper = Master(lab, "upper", config=UPPER | {"job_cache": False})
-        self.lower = Master(lab, "lower")
+        self.upper = Master(lab, "upper", release, UPPER | {"job_cache": False} | (config or {}))
+        self.lower = Master(lab, "lower", release, config)
         self.minion = Minion(self.lower, "behind")
         self.links: list[Link] = [
             Syndic(self.lower, self.upper, NAMES[0], minion=AT_ITS_BEST, start=False),

@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from harness import Lab, Master, Relay, event_body, new_jid, relay_binary
+from harness import Config, Lab, Master, Relay, event_body, new_jid, relay_binary
+from harness.keys import CBC, GCM
 
 from .figures import Comparison, Samples
 from .plan import FLAT, Plan
@@ -42,6 +43,11 @@ def measure(plan: Plan, say: Callable[[str], None]) -> list[Comparison]:
             for name, minions in zip(sizes, plan.job_sizes, strict=True):
                 jobs = plan.job_sizes[1] // minions
                 samples.add(name, cost=relay.burst(small, jobs, minions).cost)
+        for name, algorithms in (("CBC", CBC), ("GCM", GCM)):
+            with rig(algorithms) as relay:
+                # The first burst of a process pays for its pages.
+                _, burst = (relay.burst(states, 1, plan.highstates) for _ in range(2))
+                samples.add(name, cipher=burst.megabytes / burst.seconds)
         with rig() as relay:
             usage = Usage(relay.pid)
             relay.burst(small, plan.held_jobs, plan.job_size, hold=True)
@@ -50,12 +56,12 @@ def measure(plan: Plan, say: Callable[[str], None]) -> list[Comparison]:
             samples.add("after", memory=usage.memory())
 
     beside_floor = ("floor", "relay")
+    large = f"Highstates of {len(states) / 1e3:.0f} kB"
     held = f"Memory after {plan.held_jobs * plan.job_size:,} returns were queued"
     return [
         samples.compare("small", beside_floor, "Returns of 1 kB", "MB/s", 0.4),
-        samples.compare(
-            "states", beside_floor, f"Highstates of {len(states) / 1e3:.0f} kB", "MB/s", 0.5
-        ),
+        samples.compare("states", beside_floor, large, "MB/s", 0.5),
+        samples.compare("cipher", ("CBC", "GCM"), f"{large}, by cipher", "MB/s", 2),
         samples.compare("cost", (totals[0], totals[1]), "CPU for a return, by burst", "µs", FLAT),
         samples.compare("cost", (sizes[0], sizes[1]), "CPU for a return, by job", "µs", FLAT),
         samples.compare("memory", ("peak", "after"), held, "MB", 5),
@@ -75,9 +81,11 @@ class Burst:
 class Rig:
     """A relay with a core to itself, and the stand-in on the other cores."""
 
-    def __init__(self, lab: Lab) -> None:
+    def __init__(self, lab: Lab, algorithms: Config) -> None:
         # These two never start. They lend their addresses, folders and config.
-        upper, lower = (Master(lab, name, start=False) for name in ("upper", "lower"))
+        upper, lower = (
+            Master(lab, name, config=algorithms, start=False) for name in ("upper", "lower")
+        )
         lower.cachedir.mkdir(parents=True)
         (lower.cachedir / f".{lower.config['user']}_key").write_text("key")
         # Not in the lower master's `sock_dir`, where the harness would tap it.
@@ -92,6 +100,7 @@ class Rig:
             f"{lower.address}:{lower.ret_port}",
             f"{upper.address}:{upper.ret_port}",
             f"{upper.address}:{upper.publish_port}",
+            algorithms["symmetric_algorithm"],
         ]
         self._stand_in = lab.processes.spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._answer()
@@ -139,6 +148,6 @@ class Rig:
 
 
 @contextmanager
-def rig() -> Iterator[Rig]:
+def rig(algorithms: Config = CBC) -> Iterator[Rig]:
     with Lab() as lab:
-        yield Rig(lab)
+        yield Rig(lab, algorithms)

@@ -37,7 +37,7 @@ pub fn frame(body: &[u8]) -> Vec<u8> {
     [&(frame.len() as u32).to_be_bytes()[..], &frame].concat()
 }
 
-fn accept_job(request: &[u8]) -> Result<Vec<u8>> {
+fn accept_job(request: &mut [u8]) -> Result<Vec<u8>> {
     let jid = Value::parse(request)?.get("load").and_then(|load| load.get("jid"));
     Progress::update(|progress| progress.published += 1);
     let mut load = MapBuilder::new();

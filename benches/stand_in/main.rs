@@ -16,6 +16,7 @@ use std::path::PathBuf;
 use clap::Parser;
 use serde::Deserialize;
 use serde_json::json;
+use syndic_relay::choice::Choice;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -29,6 +30,8 @@ struct Args {
     upper: SocketAddr,
     /// The upper master's publish port.
     publisher: SocketAddr,
+    /// The upper master's `symmetric_algorithm`.
+    cipher: String,
 }
 
 #[derive(Deserialize)]
@@ -46,7 +49,8 @@ enum Order {
 fn main() -> Result {
     let args = Args::parse();
     let mut lower = lower::Lower::listen(&args.bus, args.lower)?;
-    let mut upper = upper::Upper::listen(args.upper, args.publisher)?;
+    let cipher = Choice::from_word(&args.cipher).ok_or("no such cipher")?;
+    let mut upper = upper::Upper::listen(args.upper, args.publisher, cipher)?;
     println!("{}", json!("listening"));
     for line in stdin().lock().lines() {
         let answer = match serde_json::from_str(&line?)? {

@@ -25,7 +25,10 @@ pub struct Reader {
 pub struct Writer(Arc<Mutex<TcpStream>>);
 
 /// Answers each request with what `answer` makes of it. Each connection gets a copy of `answer`.
-pub fn serve(listener: TcpListener, answer: impl FnMut(&[u8]) -> Result<Vec<u8>> + Clone + Send + 'static) {
+pub fn serve(
+    listener: TcpListener,
+    answer: impl FnMut(&mut [u8]) -> Result<Vec<u8>> + Clone + Send + 'static,
+) {
     thread::spawn(move || {
         while let Ok(mut peer) = Reader::accept(&listener, "ROUTER") {
             let mut answer = answer.clone();
@@ -52,7 +55,7 @@ impl Reader {
     }
 
     /// The last part of the next message. Pings are answered meanwhile.
-    pub fn next(&mut self) -> io::Result<&[u8]> {
+    pub fn next(&mut self) -> io::Result<&mut [u8]> {
         loop {
             let (mut flags, mut length) = ([0], [0; 8]);
             self.socket.read_exact(&mut flags)?;
@@ -61,7 +64,7 @@ impl Reader {
             self.buffer.resize(self.buffer.len().max(length), 0);
             self.socket.read_exact(&mut self.buffer[..length])?;
             match flags[0] & (MORE | COMMAND) {
-                0 => return Ok(&self.buffer[..length]),
+                0 => return Ok(&mut self.buffer[..length]),
                 COMMAND if self.buffer.starts_with(b"\x04PING") => {
                     self.writer.write(|out| zmtp::pong(b"", out))?;
                 }

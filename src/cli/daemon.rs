@@ -6,7 +6,8 @@ use std::process::ExitCode;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::{ConfigDir, config_dir};
-use crate::config::{self, Choice, FlagOverrides, LogLevel};
+use crate::choice::Choice;
+use crate::config::{self, FlagOverrides, LogLevel};
 use crate::process::Process;
 
 const VERSION: &str = concat!(env!("CARGO_PKG_NAME"), " ", env!("CARGO_PKG_VERSION"));

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::TlsSettings;
+use crate::salt::crypto::Suite;
 
 /// The transport, keys, ciphers and timers of the links to upper masters.
 #[derive(Clone, Debug)]
@@ -14,10 +15,9 @@ pub struct LinkSettings {
     pub tls: Option<TlsSettings>,
     /// Holds `minion.pem`, `minion.pub` and the pinned `syndic_master.pub`.
     pub pki_dir: PathBuf,
-    /// Bits of a key that the relay makes.
+    /// Bits of an RSA key that the relay makes.
     pub keysize: u32,
-    pub encryption_algorithm: EncryptionAlgorithm,
-    pub signing_algorithm: SigningAlgorithm,
+    pub suite: Suite,
     /// The hash of fingerprints.
     pub hash_type: HashType,
     /// `syndic_finger`, in lower case. Empty accepts any master; otherwise its key must match one entry.
@@ -64,8 +64,7 @@ impl LinkSettings {
             tls: None,
             pki_dir: root.join("etc/salt/pki/minion"),
             keysize: 2048,
-            encryption_algorithm: EncryptionAlgorithm::default(),
-            signing_algorithm: SigningAlgorithm::default(),
+            suite: Suite::default(),
             hash_type: HashType::default(),
             fingers: Vec::new(),
             verify_master_pubkey_sign: false,
@@ -101,14 +100,6 @@ pub struct Keepalive {
 
 choice! {
     Transport { #[default] ZeroMq = "zeromq", Tcp = "tcp", Ws = "ws" }
-}
-
-choice! {
-    EncryptionAlgorithm { #[default] OaepSha1 = "OAEP-SHA1", OaepSha224 = "OAEP-SHA224" }
-}
-
-choice! {
-    SigningAlgorithm { #[default] Pkcs1Sha1 = "PKCS1v15-SHA1", Pkcs1Sha224 = "PKCS1v15-SHA224" }
 }
 
 choice! {

@@ -1,7 +1,5 @@
 //! Salt's config files, read as Salt reads them.
 
-#[macro_use]
-mod choice;
 mod files;
 mod host;
 mod link;
@@ -20,9 +18,8 @@ mod tls;
 mod units;
 mod yaml;
 
-pub use choice::Choice;
 pub use files::DEFAULT_DIR;
-pub use link::{EncryptionAlgorithm, HashType, Keepalive, LinkSettings, SigningAlgorithm, Transport};
+pub use link::{HashType, Keepalive, LinkSettings, Transport};
 pub use lower::{BusAddress, ClusterSettings, LowerSettings};
 pub use paths::file_name_for;
 pub use policy::{Allowance, JobPolicy};

@@ -1,5 +1,6 @@
 //! The relay's key, and the places that it writes to.
 
+use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -65,6 +66,9 @@ pub fn examine(settings: &Settings, has_switched: bool) -> Vec<Finding> {
             format_args!("{} does not exist, so no upper master can have accepted it", key.display()),
             "start the relay, which makes it, or point pki_dir in the minion file at salt-syndic's keys",
         ),
+        Err(error) if error.cause.kind() == ErrorKind::InvalidInput => {
+            Finding::failure("relay_key", error, "")
+        }
         Err(error) => {
             Finding::failure("relay_key", error, "restore the key and let the relay's user read it")
         }

@@ -51,7 +51,7 @@ async fn walk(
             error,
             format_args!("if another relay has this id, {GIVE_OWN_ID}"),
         ),
-        LinkError::Pending { .. } | LinkError::Full | LinkError::Answer(_) => {
+        LinkError::Pending { .. } | LinkError::Full | LinkError::Answer(_) | LinkError::Algorithms(_) => {
             Finding::failure("key_acceptance", error, "")
         }
         error => Finding::failure("fingerprint", error, ""),

@@ -6,8 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::ask::VERSION;
 use crate::config::Settings;
+use crate::salt::crypto::{PrivateKey, PublicKey};
 use crate::salt::msgpack::{Fields, MapBuilder, Pack};
-use crate::salt::rsa::{PrivateKey, PublicKey};
 
 /// The end of the tag `syndic/<id>/inventory`.
 pub const PROOF_EVENT: &str = "inventory";
@@ -33,7 +33,8 @@ impl Proof {
         let mut body = MapBuilder::new();
         body.put("v", VERSION).put("relay", &settings.id).put("site", &settings.site).put(kind, content);
         let body = body.finish();
-        let signature = key.sign_sha256(&[CONTEXT, &body].concat())?;
+        let signature =
+            key.sign(&[CONTEXT, &body].concat(), key.key_type().signing()).map_err(io::Error::other)?;
         Ok(Self { body: BASE64_STANDARD.encode(body), signature: BASE64_STANDARD.encode(signature) })
     }
 
@@ -41,7 +42,7 @@ impl Proof {
     pub(super) fn open(&self, relay: &str, key: &PublicKey) -> Option<Vec<u8>> {
         let (body, signature) =
             (BASE64_STANDARD.decode(&self.body).ok()?, BASE64_STANDARD.decode(&self.signature).ok()?);
-        let is_signed = key.verifies_sha256(&[CONTEXT, &body].concat(), &signature);
+        let is_signed = key.verifies(&[CONTEXT, &body].concat(), &signature, key.key_type().signing());
         (is_signed && Fields::scan(&body).ok()?.text("relay") == Some(relay)).then_some(body)
     }
 

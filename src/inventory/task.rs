@@ -9,9 +9,9 @@ use super::proof::Proof;
 use super::roster::Roster;
 use crate::config::Settings;
 use crate::lower::minion_files::MinionFiles;
+use crate::salt::crypto::{PrivateKey, PublicKey};
 use crate::salt::ids::MinionId;
 use crate::salt::msgpack::{Bin, MapBuilder};
-use crate::salt::rsa::{PrivateKey, PublicKey};
 
 /// One such step.
 pub enum InventoryTask {

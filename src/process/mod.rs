@@ -82,7 +82,7 @@ pub enum StartError {
         "salt-syndic is still running as process {0}; stop it first, or each job would be sent down twice"
     )]
     StockRunning(u32),
-    #[error("the user {0:?} does not exist; mend -u, `syndic_user` or the master's `user`")]
+    #[error("The user is not available. {0:?} does not exist; mend -u, `syndic_user` or the master's `user`")]
     NoSuchUser(String),
     #[error("cannot switch to the user {0:?}: {1}; start as root or as that user, or choose another with -u")]
     Switch(String, io::Error),

@@ -15,6 +15,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 
 use crate::salt::msgpack::{Fields, MapBuilder};
+use crate::salt::trace::{PARENT_KEY, TraceParent};
 
 const HEADER_BYTES: usize = 14;
 
@@ -83,8 +84,23 @@ impl ItemHeader<'_> {
         Item(bytes.into())
     }
 
-    /// The item with the `fields` that `keep` wants, byte for byte and in their order, and then `added`.
+    /// The item with the `fields` that `keep` wants, byte for byte and in their order, and then `added`. A
+    /// `traceparent` goes last, where [`Item::trace`] looks for it.
     pub fn splice(self, fields: &Fields, keep: impl Fn(&[u8]) -> bool, added: MapBuilder) -> Item {
+        let own = TraceParent::of(fields).filter(|_| keep(PARENT_KEY.as_bytes()));
+        self.splice_under(own, fields, keep, added)
+    }
+
+    /// As [`splice`](Self::splice), with `trace` in place of the fields' own.
+    pub fn splice_under(
+        self,
+        trace: Option<TraceParent>,
+        fields: &Fields,
+        keep: impl Fn(&[u8]) -> bool,
+        mut added: MapBuilder,
+    ) -> Item {
+        added.put_some(PARENT_KEY, trace);
+        let keep = |key: &[u8]| keep(key) && !(trace.is_some() && key == PARENT_KEY.as_bytes());
         let ((kept, runs), (count, added)) = (fields.select(keep), added.into_parts());
         // The queue's bound counts lengths, so the room must be exact.
         let mut bytes = self.start(5 + runs.iter().map(|run| run.len()).sum::<usize>() + added.len());
@@ -170,6 +186,16 @@ impl Item {
 
     pub fn map(&self) -> &[u8] {
         &self.0[self.map_at()..]
+    }
+
+    pub fn trace(&self) -> Option<TraceParent> {
+        TraceParent::at_end_of(self.map())
+    }
+
+    /// Whether one span of the upper master can stand for both. A record fires no event, so it goes with any.
+    pub fn shares_trace_with(&self, other: &Self) -> bool {
+        self.trace().as_ref().map(TraceParent::trace_id) == other.trace().as_ref().map(TraceParent::trace_id)
+            || [self, other].iter().any(|item| item.kind() == ItemKind::Record)
     }
 
     pub fn jid_bytes(&self) -> &[u8] {

@@ -87,6 +87,17 @@ pub struct BatchLimits {
     pub lanes: usize,
     /// Lanes whose first item came before this are passed over.
     pub not_before: Option<Instant>,
+    /// A batch whose first item came at this time or later ends where another trace begins.
+    pub one_trace_from: Option<Instant>,
+}
+
+impl BatchLimits {
+    /// Whether `next` waits for another request, since it is of another trace than the batch.
+    fn parts(&self, batch: &[QueuedItem], next: &QueuedItem) -> bool {
+        let ([first, ..], [.., last]) = (batch, batch) else { return false };
+        self.one_trace_from.is_some_and(|from| from <= first.received)
+            && !last.item.shares_trace_with(&next.item)
+    }
 }
 
 impl Queue {
@@ -305,7 +316,9 @@ impl Queue {
             {
                 items = if entry.is_alone { 1 } else { items };
                 bytes += weight(&entry.item);
-                if !batch.is_empty() && (batch.len() >= items || bytes > limits.bytes) {
+                if !batch.is_empty()
+                    && (batch.len() >= items || bytes > limits.bytes || limits.parts(&batch, entry))
+                {
                     return batch;
                 }
                 let head = (entry.place.seq, entry.received);

@@ -6,6 +6,7 @@ use super::{Item, ItemKind};
 use crate::salt::body::Body;
 use crate::salt::msgpack::{Fields, Pack, Text, array_header, map_header};
 use crate::salt::request::Request;
+use crate::salt::trace::PARENT_KEY;
 
 /// At least the bytes that an item adds to a request in which it is not alone.
 pub fn weight(item: &Item, relay_id: &str) -> usize {
@@ -25,7 +26,19 @@ pub fn request(batch: &[&Item], relay_id: &str) -> Request {
         Some(ItemKind::Start) => ("_minion_event", own_fields(batch[0], body.end())),
         Some(ItemKind::Resources) => ("_register_resources", own_fields(batch[0], body.end())),
     };
+    let fields = fields + trace_parent(batch, body.end());
     Request { command, fields, body }
+}
+
+/// Names the trace of the batch's items, if they have any, and gives how many fields that took.
+fn trace_parent(batch: &[&Item], out: &mut Vec<u8>) -> u32 {
+    let Some((traced, parent)) = batch.iter().find_map(|item| Some((item, item.trace()?))) else { return 0 };
+    PARENT_KEY.pack(out);
+    match batch.iter().all(|item| item.shares_trace_with(traced)) {
+        true => parent.pack(out),
+        false => parent.unsampled().pack(out),
+    }
+    1
 }
 
 /// Returns of one job share an entry, which spares the upper master a look at its disk for each. All fields

@@ -1,6 +1,17 @@
 use std::time::SystemTime;
 
 use super::*;
+use crate::salt::msgpack::{Fields, MapBuilder, map_header};
+
+const LIMITS: BatchLimits = BatchLimits {
+    returns: 1000,
+    events: 1000,
+    bytes: usize::MAX,
+    lanes: 1,
+    not_before: None,
+    one_trace_from: None,
+    holds_bare_events: false,
+};
 
 fn label(kind: ItemKind) -> ItemHeader<'static> {
     ItemHeader {
@@ -38,17 +49,7 @@ fn an_emptied_queue_gives_its_memory_back() {
         queue.push(label(ItemKind::Return).item(b"\x80"), Track::MAIN, Instant::now());
     }
     while !queue.is_empty() {
-        let batch = queue.take(
-            BatchLimits {
-                returns: 1000,
-                events: 1000,
-                bytes: usize::MAX,
-                lanes: 1,
-                not_before: None,
-                holds_bare_events: false,
-            },
-            |_| 1,
-        );
+        let batch = queue.take(LIMITS, |_| 1);
         queue.finish(&batch);
     }
     assert!(queue.lanes.iter().all(|lane| lane.waiting.capacity() <= 1024));
@@ -62,14 +63,7 @@ fn a_list_that_overtakes_a_held_record_does_not_let_the_returns_past_it() {
     for item in [gate(ItemKind::Record), gate(ItemKind::List), ret("web")] {
         queue.push(item, Track::MAIN, Instant::now());
     }
-    let limits = |returns| BatchLimits {
-        returns,
-        events: 9,
-        bytes: usize::MAX,
-        lanes: 9,
-        not_before: None,
-        holds_bare_events: false,
-    };
+    let limits = |returns| BatchLimits { returns, lanes: 9, ..LIMITS };
     let list = queue.take(limits(0), |_| 1);
     queue.finish(&list);
     queue.push(ret("db"), Track::MAIN, Instant::now());
@@ -79,4 +73,33 @@ fn a_list_that_overtakes_a_held_record_does_not_let_the_returns_past_it() {
     assert!(queue.take(limits(9), |_| 1).is_empty());
     queue.finish(&record);
     assert_eq!(queue.take(limits(9), |_| 1).len(), 2);
+}
+
+#[test]
+fn traces_go_apart_until_they_have_waited_and_then_under_a_parent_that_is_not_sampled() {
+    let parent = |trace: u8, span: u8| format!("00-{trace:032x}-{span:016x}-01");
+    let (mut queue, now) = (Queue::new(usize::MAX / 2, 0, 1), Instant::now());
+    let untraced = "00-not a trace".to_string();
+    for text in [parent(1, 1), parent(1, 2), untraced, parent(2, 3), parent(3, 4), parent(4, 5)] {
+        let data = MapBuilder::new().put("traceparent", &text).put("after", 1).finish();
+        let item = label(ItemKind::Event).splice(&Fields::scan(&data).unwrap(), |_| true, MapBuilder::new());
+        assert_eq!(Fields::scan(item.map()).unwrap().iter().count(), 2);
+        queue.push(item, Track::MAIN, now);
+    }
+    let mut next = |one_trace_from| {
+        let limits = BatchLimits { one_trace_from: Some(one_trace_from), ..LIMITS };
+        let batch = queue.take(limits, |_| 1);
+        let request = request(&batch.iter().map(|queued| &queued.item).collect::<Vec<_>>(), "relay");
+        queue.finish(&batch);
+        let mut load = Vec::new();
+        map_header(request.fields as usize, &mut load);
+        load.extend(request.body.parts().concat());
+        (batch.len(), Fields::scan(&load).unwrap().text("traceparent").map(String::from))
+    };
+    assert_eq!(
+        [next(now), next(now), next(now)],
+        [(2, Some(parent(1, 1))), (1, None), (1, Some(parent(2, 3)))]
+    );
+    let unsampled = "00-0000000000000000ffffffffffffffff-0000000000000004-00";
+    assert_eq!(next(now + BACKLOG_AGE), (2, Some(unsampled.into())));
 }

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
-use super::crypticle::Crypticle;
+use super::crypto::{Crypticle, PublicKey, SigningAlgorithm};
 use super::msgpack::{Fields, Value};
-use super::rsa::{Hash, PublicKey};
 use super::signin::Session;
+use crate::choice::Choice;
 
 /// How long a key serves after it was replaced, for the publications that were already on their way.
 const OLD_KEY_GRACE: Duration = Duration::from_secs(30);
@@ -57,7 +57,7 @@ pub struct Opened {
 }
 
 /// Why a publication is not run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("it is not a sealed job")]
     Malformed,
@@ -70,6 +70,10 @@ pub enum Refusal {
     NoLongerSigned,
     #[error("its signature is not the master's")]
     BadSignature,
+    #[error(
+        "the master seems to have publish_signing_algorithm: {0:?}, which the relay does not know; upgrade it"
+    )]
+    UnknownAlgorithm(String),
     /// The first sign of a key rotation: sign in, then open it again.
     #[error("it is not sealed with the master's current key")]
     UnknownKey,
@@ -135,9 +139,12 @@ impl Inbox {
                 _ => Ok(()),
             };
         };
-        let hash = envelope.text("sig_algo").map_or(Some(Hash::Sha1), Hash::from_signing_name);
-        match (&self.master_key, signature.as_bytes(), hash) {
-            (Some(key), Some(signature), Some(hash)) if key.verifies(sealed, signature, hash) => {
+        // The master's `publish_signing_algorithm` is its own affair, and need not be that of the sign-in.
+        let name = envelope.text("sig_algo").unwrap_or(SigningAlgorithm::default().as_str());
+        let algorithm = SigningAlgorithm::from_word(name)
+            .ok_or_else(|| Refusal::UnknownAlgorithm(name.chars().take(64).collect()))?;
+        match (&self.master_key, signature.as_bytes()) {
+            (Some(key), Some(signature)) if key.verifies(sealed, signature, algorithm) => {
                 self.has_signed = self.signatures != Signatures::Never;
                 Ok(())
             }
@@ -156,7 +163,7 @@ struct Guard {
     expects_next: bool,
     /// Publications refused for their signature since the last that ran. They came, so they were not missed.
     refused: u64,
-    /// A cluster sends no serial, so its publications are known by their random IVs: the newer, then the older.
+    /// A cluster sends no serial, so its publications are known by their random first bytes: the newer, then the older.
     seen: [HashSet<[u8; 16]>; 2],
 }
 
@@ -172,7 +179,7 @@ impl Guard {
     }
 
     /// Gives how many publications were missed before this one.
-    fn admit(&mut self, iv: [u8; 16], load: &[u8]) -> Result<u64, Refusal> {
+    fn admit(&mut self, start: [u8; 16], load: &[u8]) -> Result<u64, Refusal> {
         match Fields::scan(load).map_err(|_| Refusal::Malformed)?.get("serial").map(Value::as_i64) {
             Some(None) => Err(Refusal::Malformed),
             Some(Some(serial)) if serial > self.last_serial.unwrap_or(0) => {
@@ -181,11 +188,11 @@ impl Guard {
                 let is_telling = std::mem::replace(&mut self.expects_next, missed == 0);
                 Ok(if is_telling { missed } else { 0 })
             }
-            None if !self.seen.iter().any(|seen| seen.contains(&iv)) => {
+            None if !self.seen.iter().any(|seen| seen.contains(&start)) => {
                 if self.seen[0].len() == REMEMBERED {
                     self.seen[1] = std::mem::take(&mut self.seen[0]);
                 }
-                self.seen[0].insert(iv);
+                self.seen[0].insert(start);
                 self.last_serial.get_or_insert(0);
                 Ok(0)
             }

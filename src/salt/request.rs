@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::body::Body;
-use super::crypticle::Crypticle;
+use super::crypto::Crypticle;
 use super::envelope::{VERSION, clear_text, is_cluster_retry};
 use super::msgpack::{Bin, Kind, MapBuilder, Pack, Value, map_header};
 use super::signin::Credentials;
@@ -72,14 +72,13 @@ impl Request {
 
         let mut envelope = MapBuilder::new();
         envelope.put("enc", "aes").put("version", VERSION).put("id", &us.id);
-        envelope.put("enc_algo", us.encryption.encryption_name()).put("sig_algo", us.signing.signing_name());
+        envelope.put("enc_algo", us.suite.encryption.as_str()).put("sig_algo", us.suite.signing.as_str());
         let (fields, envelope) = envelope.into_parts();
         let mut out = Vec::new();
         map_header(fields as usize + 1, &mut out);
         out.extend_from_slice(&envelope);
         "load".pack(&mut out);
-        let sealed_len = Crypticle::sealed_len(load.iter().map(|part| part.len()).sum());
-        rmp::encode::write_bin_len(&mut out, sealed_len as u32).expect("a Vec takes every write");
+        rmp::encode::write_bin_len(&mut out, key.sealed_len(&load) as u32).expect("a Vec takes every write");
         key.seal(&load, &mut out);
         out
     }
@@ -152,7 +151,7 @@ mod tests {
         assert_eq!(load.get("ts").unwrap().as_f64(), Some(9.0));
         assert_eq!(load.get("events").unwrap().raw(), [0x92, 1, 2]);
         let tok = load.get("tok").unwrap().as_bytes().unwrap();
-        assert!(RELAY_KEY.public().unwrap().verifies_x931(b"salt", tok));
+        assert!(RELAY_KEY.public().unwrap().verifies_token(b"salt", tok));
     }
 
     #[test]

@@ -4,21 +4,22 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use openssl::encrypt::Encrypter;
-use openssl::rsa::Padding;
-use openssl::sign::Signer;
+use openssl::rsa::{Padding, Rsa};
 
-use super::crypticle::Crypticle;
+use super::crypto::{Crypticle, KeyType, PrivateKey, PublicKey, Suite};
 use super::msgpack::{Bin, MapBuilder, Value};
-use super::rsa::{Hash, PrivateKey, PublicKey};
 use super::signin::{Credentials, Session};
 
-pub static RELAY_KEY: LazyLock<PrivateKey> = LazyLock::new(|| PrivateKey::generate(2048).unwrap());
-pub static MASTER_KEY: LazyLock<PrivateKey> = LazyLock::new(|| PrivateKey::generate(2048).unwrap());
-pub static OTHER_KEY: LazyLock<PrivateKey> = LazyLock::new(|| PrivateKey::generate(2048).unwrap());
+pub static RELAY_KEY: LazyLock<PrivateKey> = LazyLock::new(rsa_key);
+pub static MASTER_KEY: LazyLock<PrivateKey> = LazyLock::new(rsa_key);
+pub static OTHER_KEY: LazyLock<PrivateKey> = LazyLock::new(rsa_key);
+
+fn rsa_key() -> PrivateKey {
+    PrivateKey::generate(KeyType::Rsa, 2048).unwrap()
+}
 
 pub fn credentials() -> Credentials {
-    Credentials::new("relay", RELAY_KEY.clone(), RELAY_KEY.public().unwrap().pem()).unwrap()
+    Credentials::new("relay", RELAY_KEY.clone(), RELAY_KEY.public().unwrap().pem(), Suite::default()).unwrap()
 }
 
 fn key_string(number: u8) -> String {
@@ -26,7 +27,7 @@ fn key_string(number: u8) -> String {
 }
 
 pub fn crypticle(number: u8) -> Crypticle {
-    Crypticle::new(key_string(number).as_bytes()).unwrap()
+    Crypticle::new(key_string(number).as_bytes(), Default::default()).unwrap()
 }
 
 pub fn seal(key: &Crypticle, plain: &[u8]) -> Vec<u8> {
@@ -36,14 +37,13 @@ pub fn seal(key: &Crypticle, plain: &[u8]) -> Vec<u8> {
 }
 
 pub fn sign(key: &PrivateKey, message: &[u8]) -> Vec<u8> {
-    Signer::new(Hash::Sha1.digest(), &key.0).unwrap().sign_oneshot_to_vec(message).unwrap()
+    key.sign(message, Default::default()).unwrap()
 }
 
 fn encrypt(key: &PublicKey, plain: &[u8]) -> Vec<u8> {
-    let mut encrypter = Encrypter::new(&key.key).unwrap();
-    encrypter.set_rsa_padding(Padding::PKCS1_OAEP).unwrap();
-    let mut out = vec![0; key.key.size()];
-    encrypter.encrypt(plain, &mut out).unwrap();
+    let key = Rsa::public_key_from_pem(key.pem().as_bytes()).unwrap();
+    let mut out = vec![0; key.size() as usize];
+    key.public_encrypt(plain, &mut out, Padding::PKCS1_OAEP).unwrap();
     out
 }
 
@@ -66,7 +66,7 @@ pub fn acceptance(request: &[u8], aes: u8, session: Option<u8>, publish_port: u1
     let digest = hex::encode(openssl::sha::sha256(key_string(aes).as_bytes()));
     let mut load = answer_to(request);
     load.put("pub_key", MASTER_KEY.public().unwrap().pem()).put("publish_port", u32::from(publish_port));
-    load.put("aes", Bin(&secret(aes))).put("sig", Bin(&MASTER_KEY.sign_x931(digest.as_bytes()).unwrap()));
+    load.put("aes", Bin(&secret(aes))).put("sig", Bin(&MASTER_KEY.sign_token(digest.as_bytes()).unwrap()));
     load.put_some("session", session.map(secret).as_deref().map(Bin));
     load
 }

@@ -50,7 +50,8 @@ impl Endpoint {
 
     /// The publish port of an upper master, which gave `announced` at sign-in.
     pub fn publisher(link: &LinkSettings, master: &UpperMaster, announced: u16) -> Self {
-        let port = link.publish_port.unwrap_or(announced);
+        // Before 3008.7, 4506 means "ask the master". While it is the request port, it can mean nothing else.
+        let port = link.publish_port.filter(|&port| (port, master.port) != (4506, 4506)).unwrap_or(announced);
         Self { port, source_port: link.source_publish_port, ..Self::upper(link, master) }
     }
 

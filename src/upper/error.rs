@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::identity::KeyError;
 use crate::process::exit;
+use crate::salt::inquiry::Disagreement;
 use crate::salt::signin::BadAnswer;
 use crate::status::LinkState;
 
@@ -15,6 +16,8 @@ pub enum LinkError {
     Io(#[from] io::Error),
     #[error(transparent)]
     Answer(#[from] BadAnswer),
+    #[error("{0}")]
+    Algorithms(Disagreement),
     #[error(transparent)]
     Key(#[from] KeyError),
     #[error("the relay's key is pending; run `salt-key -a {id}` on the upper master (fingerprint {finger})")]
@@ -58,7 +61,7 @@ impl LinkError {
     /// The state of a link that has met this error. In any but `Connecting`, someone has to act.
     pub fn state(&self) -> LinkState {
         match self {
-            Self::Answer(BadAnswer::Algorithm(_)) => LinkState::Rejected,
+            Self::Answer(BadAnswer::Algorithm | BadAnswer::Cipher { .. }) => LinkState::Rejected,
             Self::Io(_) | Self::Answer(_) => LinkState::Connecting,
             Self::Pending { .. } => LinkState::Pending,
             _ => LinkState::Rejected,

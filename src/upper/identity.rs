@@ -6,9 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use crate::config::{EncryptionAlgorithm, Settings, SigningAlgorithm};
-use crate::salt::crypticle::nonce;
-use crate::salt::rsa::{Hash, PrivateKey, PublicKey};
+use crate::config::Settings;
+use crate::salt::crypto::{PrivateKey, PublicKey, nonce};
 use crate::salt::signin::Credentials;
 
 /// The id and key pair with which the relay signs in to every upper master.
@@ -31,8 +30,9 @@ impl Identity {
     pub fn load_or_create(settings: &Settings) -> Result<Rc<Self>, KeyError> {
         let private = settings.key_file();
         if !private.try_exists().map_err(KeyError::on("read", &private))? {
-            let pem = PrivateKey::generate(settings.link.keysize).and_then(|key| key.to_pem());
-            let pem = pem.map_err(|error| KeyError::on("make", &private)(error.into()))?;
+            let pem = PrivateKey::generate(settings.link.suite.signing.key_type(), settings.link.keysize)
+                .and_then(|key| key.to_pem());
+            let pem = pem.map_err(|error| KeyError::on("make", &private)(io::Error::other(error)))?;
             // Linking fails if a minion on this host has made the key meanwhile, and then that key stands.
             match write_whole(&private, &pem, 0o400, |from, to| fs::hard_link(from, to)) {
                 Err(error) if error.cause.kind() != io::ErrorKind::AlreadyExists => return Err(error),
@@ -41,7 +41,8 @@ impl Identity {
         }
         let identity = Self::load(settings)?;
         let public = private.with_extension("pub");
-        if !public.exists()
+        // One that is left of an earlier key would keep salt-syndic from signing in.
+        if read_public(&public).ok().as_ref() != Some(&identity.public_key)
             && let Err(error) = write_public(&public, &identity.public_key)
         {
             tracing::warn!("{error}");
@@ -54,8 +55,16 @@ impl Identity {
         let link = &settings.link;
         let path = settings.key_file();
         let pem = fs::read(&path).map_err(KeyError::on("read", &path))?;
-        let unusable = |_| KeyError::not_a_key(&path, "an RSA private key without a passphrase");
+        let unusable = |_| KeyError::not_a_key(&path, "a private key without a passphrase");
         let key = PrivateKey::from_pem(&pem).map_err(unusable)?;
+        let (found, wanted) = (key.key_type(), link.suite.signing.key_type());
+        if found != wanted {
+            let why = format!(
+                "it is not of the key_type {wanted}, but {found}; to get a new key, move it away, and delete \
+                 the old one on each upper master"
+            );
+            return Err(KeyError::on("use", &path)(io::Error::new(io::ErrorKind::InvalidInput, why)));
+        }
         let public_key = key.public().map_err(unusable)?;
         // The master compares text, so an existing file goes as it is written.
         let written = fs::read_to_string(path.with_extension("pub")).ok();
@@ -63,13 +72,8 @@ impl Identity {
             written.filter(|text| PublicKey::from_pem(text.as_bytes()).is_ok_and(|key| key == public_key));
         let public_pem = written.as_deref().unwrap_or(public_key.pem());
 
-        let mut credentials = Credentials::new(&settings.id, key, public_pem).map_err(unusable)?;
-        if link.encryption_algorithm == EncryptionAlgorithm::OaepSha224 {
-            credentials.encryption = Hash::Sha224;
-        }
-        if link.signing_algorithm == SigningAlgorithm::Pkcs1Sha224 {
-            credentials.signing = Hash::Sha224;
-        }
+        let mut credentials =
+            Credentials::new(&settings.id, key, public_pem, link.suite).map_err(unusable)?;
         credentials.autosign_grains = link.autosign_grains.clone();
         Ok(Rc::new(Self { credentials, public_key }))
     }
@@ -91,7 +95,7 @@ impl KeyError {
 
 pub fn read_public(path: &Path) -> Result<PublicKey, KeyError> {
     let pem = fs::read(path).map_err(KeyError::on("read", path))?;
-    PublicKey::from_pem(&pem).map_err(|_| KeyError::not_a_key(path, "an RSA public key"))
+    PublicKey::from_pem(&pem).map_err(|_| KeyError::not_a_key(path, "a public key"))
 }
 
 pub(super) fn write_public(path: &Path, key: &PublicKey) -> Result<(), KeyError> {
@@ -123,6 +127,7 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
+    use crate::salt::crypto::{KeyType, SigningAlgorithm};
 
     #[test]
     fn a_key_is_made_once_and_only_its_owner_can_read_it() {
@@ -147,6 +152,20 @@ mod tests {
         assert_eq!(Identity::load(&shared).unwrap().public_key, minions.public_key);
         let written = read_public(&own.link.pki_dir.join("syndic-relay.site.eu.pub"));
         assert_eq!(written.unwrap(), relays.public_key);
+    }
+
+    #[test]
+    fn a_key_of_another_type_is_named_and_once_it_is_gone_both_files_are_new() {
+        let root = tempfile::tempdir().unwrap();
+        let mut settings = Settings::for_tests(&root);
+        Identity::load_or_create(&settings).unwrap();
+        settings.link.suite.signing = SigningAlgorithm::MlDsa65;
+        let error = Identity::load_or_create(&settings).err().unwrap().to_string();
+        assert!(error.contains("minion.pem: it is not of the key_type mldsa65, but rsa"), "{error}");
+        fs::remove_file(settings.key_file()).unwrap();
+        let made = Identity::load_or_create(&settings).unwrap();
+        assert_eq!(made.public_key.key_type(), KeyType::MlDsa65);
+        assert_eq!(read_public(&settings.link.pki_dir.join("minion.pub")).unwrap(), made.public_key);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! From a master's publications to the jobs that may run, in their order.
 
+use std::mem::{Discriminant, discriminant};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,7 @@ use crate::salt::publication::{Opened, Refusal};
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub async fn open_each(link: Rc<LinkContext>, mut publications: mpsc::Receiver<Bytes>) {
-    let mut logged: Vec<(Refusal, Instant)> = Vec::new();
+    let mut logged: Vec<(Discriminant<Refusal>, Instant)> = Vec::new();
     while let Some(envelope) = publications.recv().await {
         (link.on_event)(match open(&link, &envelope).await {
             Ok(Opened { load, missed }) => {
@@ -22,8 +23,8 @@ pub async fn open_each(link: Rc<LinkContext>, mut publications: mpsc::Receiver<B
             }
             Err(refusal) => {
                 logged.retain(|(_, at)| at.elapsed() < LOG_INTERVAL);
-                if logged.iter().all(|(kind, _)| *kind != refusal) {
-                    logged.push((refusal, Instant::now()));
+                if logged.iter().all(|(kind, _)| *kind != discriminant(&refusal)) {
+                    logged.push((discriminant(&refusal), Instant::now()));
                     tracing::warn!("Refused a publication from {}: {refusal}", link.master.name);
                 }
                 LinkEvent::Refused(refusal)

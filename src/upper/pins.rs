@@ -4,13 +4,15 @@
 //! back. With several masters, each one that is met for the first time also gets `syndic_master.<name>.pub`, which
 //! wins. A `syndic_master.pub` that is a copy of none of those was inherited, and binds each master that has no
 //! file of its own.
+//!
+//! As in Salt 3008.7, `syndic_finger` outranks a pin: while it is set, a pinned key that it does not name binds nobody.
 
 use std::path::{Path, PathBuf};
 
 use super::error::LinkError;
 use super::identity::{KeyError, read_public, write_public};
 use crate::config::{HashType, LinkSettings, Settings, UpperMaster, file_name_for};
-use crate::salt::rsa::PublicKey;
+use crate::salt::crypto::PublicKey;
 use crate::salt::signin::Signed;
 
 /// The pin of one master. The files are read at each sign-in, so a corrected one needs no restart. Every call
@@ -38,13 +40,16 @@ impl Pins {
 
     /// The key that binds this master, and the file that holds it.
     pub fn pinned(&self) -> Result<Option<(PublicKey, &Path)>, KeyError> {
+        let stands = |key: &PublicKey| self.link.fingers.is_empty() || self.is_listed(key);
         if let Some(key) = read_if_present(&self.own)? {
-            return Ok(Some((key, &self.own)));
+            return Ok(stands(&key).then_some((key, &self.own)));
         }
         let is_anothers = |key: &PublicKey| {
             self.others.iter().any(|file| read_public(file).is_ok_and(|other| other == *key))
         };
-        Ok(read_if_present(&self.shared)?.filter(|key| !is_anothers(key)).map(|key| (key, &*self.shared)))
+        Ok(read_if_present(&self.shared)?
+            .filter(|key| stands(key) && !is_anothers(key))
+            .map(|key| (key, &*self.shared)))
     }
 
     /// Decides whether to trust the key that signed a session. True means that the key is yet to be pinned.
@@ -52,8 +57,7 @@ impl Pins {
         let link = &self.link;
         let pinned = self.pinned()?;
         let is_pinned = pinned.as_ref().is_some_and(|(pinned, _)| pinned == key);
-        let is_listed =
-            key.fingerprints(link.hash_type.digest()).iter().any(|form| link.fingers.contains(form));
+        let is_listed = self.is_listed(key);
         let offered = || fingerprint(key, link.hash_type);
         if link.verify_master_pubkey_sign {
             let endorsement = endorsement.ok_or(LinkError::NotEndorsed)?;
@@ -101,6 +105,13 @@ impl Pins {
             write_public(&self.shared, key)?;
         }
         Ok(self.target())
+    }
+
+    /// Whether `syndic_finger` names the key, with or without colons.
+    fn is_listed(&self, key: &PublicKey) -> bool {
+        let digits = |finger: &String| finger.replace(':', "");
+        let forms = key.fingerprints(self.link.hash_type.digest()).map(|form| digits(&form));
+        self.link.fingers.iter().any(|finger| forms.contains(&digits(finger)))
     }
 
     /// Where this master's key belongs.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use super::context::LinkContext;
-use crate::salt::crypticle::nonce;
+use crate::salt::crypto::nonce;
 use crate::salt::msgpack::{MapBuilder, Nil};
 use crate::salt::request::{Outcome, Reply, Request};
 use crate::salt::signin::Session;

@@ -12,10 +12,10 @@ use tokio::task::{LocalSet, spawn_local};
 
 use super::*;
 use crate::config::{Settings, Transport};
+use crate::salt::crypto::PrivateKey;
 use crate::salt::msgpack::{Bin, Pack, Value};
 use crate::salt::publication::Refusal;
 use crate::salt::request::{Outcome, Request};
-use crate::salt::rsa::PrivateKey;
 use crate::salt::testing::*;
 use crate::status::LinkState;
 use crate::transport::tcp;

@@ -6,7 +6,7 @@ use crate::support::run;
 fn a_bad_flag_exits_as_salt_does() {
     let ran = run(&["--no-such-flag"]);
     assert_eq!(ran.code, 64);
-    assert!(ran.stderr.contains("--no-such-flag"), "{ran:?}");
+    assert!(ran.stderr.contains("no such option: --no-such-flag"), "{ran:?}");
 }
 
 #[test]

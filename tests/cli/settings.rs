@@ -62,7 +62,7 @@ fn a_missing_folder_and_text_that_is_not_utf8_are_named() {
 #[test]
 fn an_unknown_user_exits_as_salt_does() {
     let ran = run_in(&folder(""), &["-u", "no-such-user"]);
-    assert!(ran.code == 67 && ran.stderr.contains("no-such-user"), "{ran:?}");
+    assert!(ran.code == 67 && ran.stderr.contains("The user is not available. \"no-such-user\""), "{ran:?}");
 }
 
 #[test]

@@ -55,7 +55,7 @@ class Master(Daemon):
         self.files["master"] = self._defaults(config or {}) | (config or {})
         if "engines" in self.config:
             self.install_extension()
-        self.key = key_pair(key or f"master {name}")
+        self.key = key_pair(key or f"master {name}", settings=self.config)
         self.key.write(self.pki_dir, "master")
         self.file_root.mkdir(parents=True)
         self._bus = Bus(name, *self._bus_endpoints(), length_prefix=release not in OLD_RELEASES)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .daemon import Config, Daemon
-from .keys import key_pair
+from .keys import algorithms_of, key_pair
 from .master import Master
 from .process import Result
 from .releases import salt_program
@@ -47,7 +47,7 @@ class Minion(Daemon):
         self.modules_dir.mkdir(parents=True)
         self.files[self.config_file] = self._defaults() | (config or {})
         self._since = 0
-        self.key = key_pair(minion_id)
+        self.key = key_pair(minion_id, settings=self.config)
         self.key.write(self.root / "pki", "minion")
         master.accept(minion_id, self.key)
         if start:
@@ -57,6 +57,7 @@ class Minion(Daemon):
         return {
             **self.salt_defaults(),
             **EAGER,
+            **algorithms_of(self.master.config),
             "id": self.id,
             "master": self.master.address,
             "master_port": self.master.ret_port,

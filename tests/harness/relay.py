@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .daemon import Config, Daemon
-from .keys import key_pair
+from .keys import algorithms_of, key_pair
 from .master import Master
 from .minion import EAGER
 from .network import http
@@ -50,7 +50,7 @@ class Link(Daemon):
         self.args: list[object] = ["-l", "info"]
         self.files["master"] = self._master_file() | (master or {})
         self.files["minion"] = self._minion_file() | (minion or {})
-        self.key = key_pair(link_id)
+        self.key = key_pair(link_id, settings=self.files["minion"])
         self.key.write(self.pki_dir, "minion")
         for upper in self.uppers if accepted else ():
             upper.accept(link_id, self.key)
@@ -74,6 +74,7 @@ class Link(Daemon):
         return {
             **self.salt_defaults(),
             **EAGER,
+            **algorithms_of(self.uppers[0].config),
             "id": self.id,
             "master": self.lower.address,
             "transport": self.uppers[0].config["transport"],

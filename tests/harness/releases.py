@@ -1,6 +1,7 @@
 """The Salt releases under test, and where their programs and the relay's are."""
 
 import os
+import re
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -11,7 +12,17 @@ OLD_RELEASES = ("3006.9", "3007.1")
 #: The last 3008 before its new cryptography. Only the long tests run it.
 V3008_4 = "3008.4"
 #: (upper, lower) releases of the shared sites.
-PAIRS = ((V3006, V3006), (V3007, V3007), (V3008, V3008), (V3008, V3006), (V3006, V3008))
+PAIRS: tuple[tuple[str, str], ...] = (
+    (V3006, V3006), (V3007, V3007), (V3008, V3008), (V3008, V3006), (V3006, V3008)
+)  # fmt: skip
+# scripts/try-salt names a release that takes their place.
+if _tried := os.environ.get("SYNDIC_RELAY_TRY"):
+    PAIRS = tuple(dict.fromkeys([(_tried, _tried), (_tried, V3006), (V3006, _tried)]))
+
+
+def release_number(release: str) -> tuple[int, ...]:
+    """For comparisons, in which 3008.10 is later than 3008.7."""
+    return tuple(map(int, re.findall(r"\d+", release)[:2]))
 
 
 def cache_dir() -> Path:

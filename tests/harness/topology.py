@@ -9,7 +9,7 @@ from .lab import Lab
 from .master import EAUTH, Master
 from .minion import Minion
 from .relay import Link, Relay
-from .releases import V3006
+from .releases import V3006, release_number
 
 L = TypeVar("L", bound=Link)
 
@@ -55,8 +55,8 @@ def build_site(
     top = Master(lab, "upper", releases[0], UPPER | EAUTH | (upper or {}))
     bottom = Master(lab, "lower", releases[1], EAUTH | (lower or {}))
     # The two minions must be alike, and a minion may not be newer than its master.
-    direct = Minion(top, "direct", release=min(releases))
-    behind = Minion(bottom, "behind", release=min(releases))
+    direct = Minion(top, "direct", release=min(releases, key=release_number))
+    behind = Minion(bottom, "behind", release=min(releases, key=release_number))
     site = Site(lab, top, bottom, link(bottom, top), direct, behind)
     lab.prove()
     return site

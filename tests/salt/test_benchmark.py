@@ -25,7 +25,7 @@ def test_the_benchmark_measures_each_row_and_draws_it(lab):
 
     parts = json.loads((out / "performance.json").read_text())["parts"]
     counts = {name: len(rows) for name, rows in parts.items()}
-    assert counts == {"stock": 11, "ceiling": 5, "ping": 2, "fleet": 10, "faults": 1}
+    assert counts == {"stock": 11, "gcm": 3, "ceiling": 6, "ping": 2, "fleet": 10, "faults": 1}
     drawn = set(ElementTree.parse(out / "performance.svg").getroot().itertext())
     for row in (row for rows in parts.values() for row in rows):
         assert row["what"] in result.stdout and row["what"] in drawn

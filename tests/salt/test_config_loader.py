@@ -52,6 +52,9 @@ def salts_value(name, ours, syndic, master):
             return syndic["user"]
         case "log_level" | "log_level_logfile":
             return (syndic[name] or syndic["log_level"]).lower()
+        case "key_type" | "symmetric_algorithm" if name not in syndic:
+            # Only from 3008.7 on.
+            return ours
         case "lower.keys.cache_driver":
             # One key with a dot in it, and only from 3008 on.
             return master.get("keys.cache_driver", "localfs_key")

@@ -2,12 +2,12 @@
 
 import socket
 import time
-from dataclasses import dataclass
 
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
+from signing_in import Masters, checks, wait_state
 
-from harness import UPPER, V3006, V3008, V3008_4, Master, Minion, Relay, key_pair, pack
+from harness import UPPER, V3006, V3008, V3008_4, Master, Minion, key_pair, pack
 from harness.sharing import shared
 
 SHA224 = {"encryption_algorithm": "OAEP-SHA224", "signing_algorithm": "PKCS1v15-SHA224"}
@@ -17,25 +17,6 @@ ZMTP_SUBSCRIBER = (
     b"\xff\0\0\0\0\0\0\0\0\x7f\x03\x00NULL".ljust(64, b"\0")
     + b"\x04\x19\x05READY\x0bSocket-Type\0\0\0\x03SUB"
 )
-
-
-@dataclass
-class Masters:
-    """Each test brings its own relay, under an id of its own."""
-
-    upper: Master
-    lower: Master
-
-    def relay(self, relay_id, minion=None, **options):
-        return Relay(self.lower, self.upper, relay_id, minion=minion, **options)
-
-    def prove(self):
-        self.upper.lab.prove()
-        assert self.upper.publish("behind", "test.echo", "hi").wait("behind")["return"] == "hi"
-
-    def printed_finger(self):
-        printed = self.upper.cli("salt-key", "--out=json", "-F").json()["local"]
-        return printed.get("master.pub") or printed[f"{self.upper.name}.pub"]
 
 
 @shared
@@ -68,19 +49,6 @@ def hardened(lab):
     masters = Masters(upper, Master(lab, "lower"))
     Minion(masters.lower, "behind")
     return masters
-
-
-def wait_state(relay, state, words):
-    def link():
-        link = relay.status()["uppers"][0]
-        return link["state"] == state and words in link["detail"] and link
-
-    return relay.wait_for(link, f"the state {state} with {words!r}")
-
-
-def checks(relay, status):
-    report = relay.cli("doctor", "--json").json()
-    return {check["check"]: check for check in report["checks"] if check["status"] == status}
 
 
 def test_a_new_key_waits_for_the_command_that_the_log_names(plain):
@@ -132,9 +100,9 @@ def test_a_full_master_is_waited_for(plain):
     plain.prove()
 
 
-def check_finger(masters, algorithms):
+def check_finger(masters):
     finger = masters.printed_finger()
-    relay = masters.relay("fingered", algorithms | {"syndic_finger": finger[::-1]})
+    relay = masters.relay("fingered", {"syndic_finger": finger[::-1]})
     assert relay.wait_exit() == 42
     assert finger in relay.log()
     assert not (relay.pki_dir / "syndic_master.pub").exists()
@@ -145,18 +113,18 @@ def check_finger(masters, algorithms):
 
 
 def test_syndic_finger_as_3006_prints_it(plain):
-    check_finger(plain, {})
+    check_finger(plain)
 
 
 def test_syndic_finger_as_3008_prints_it(hardened):
-    check_finger(hardened, SHA224)
+    check_finger(hardened)
 
 
 @pytest.mark.long
 def test_syndic_finger_as_3008_4_prints_it(lab):
     masters = Masters(Master(lab, "upper", V3008_4, UPPER), Master(lab, "lower"))
     Minion(masters.lower, "behind")
-    check_finger(masters, {})
+    check_finger(masters)
 
 
 def test_a_changed_master_key_is_refused_with_both_fingerprints(plain):
@@ -171,6 +139,23 @@ def test_a_changed_master_key_is_refused_with_both_fingerprints(plain):
     assert (link["connects"], pin.read_bytes()) == (0, relay.key.public)
     pin.write_bytes(plain.upper.key.public)
     plain.prove()
+
+
+def test_publish_port_4505_means_the_port_that_the_master_reports(plain):
+    plain.relay("asking", {"publish_port": 4505})
+    plain.prove()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"encryption_algorithm": "X25519-HKDF-SHA256"}, {"signing_algorithm": "PSS-SHA256"}],
+    ids=lambda settings: next(iter(settings)),
+)
+def test_an_algorithm_that_an_older_master_lacks_is_named(plain, settings):
+    [(setting, value)] = settings.items()
+    detail = wait_state(plain.relay("early", settings), "rejected", "older than 3008.7")["detail"]
+    assert detail.startswith(f"the relay has {setting}: {value}; the master is"), detail
+    assert "UnsupportedAlgorithm" not in plain.upper.log(), "it has stopped a worker"
 
 
 def test_a_signed_return_arrives_with_its_signature_set_aside(plain):
@@ -190,7 +175,7 @@ def test_a_master_that_does_not_sign_its_key_is_refused_on_request(plain):
 
 def test_a_signed_master_key_replaces_the_pin_with_sha224_and_4096_bits(hardened):
     options = {"verify_master_pubkey_sign": True, "sign_pub_messages": True, "zmq_filtering": True}
-    relay = hardened.relay("strict", options | SHA224, start=False)
+    relay = hardened.relay("strict", options, start=False)
     pin, signer = relay.pki_dir / "syndic_master.pub", relay.pki_dir / "master_sign.pub"
     for file in (pin, signer):
         file.write_bytes(relay.key.public)
@@ -205,7 +190,7 @@ def test_a_signed_master_key_replaces_the_pin_with_sha224_and_4096_bits(hardened
 
 
 def test_a_request_that_outlives_request_server_ttl_is_sent_again_and_arrives_once(hardened):
-    upper, relay = hardened.upper, hardened.relay("punctual", SHA224)
+    upper, relay = hardened.upper, hardened.relay("punctual")
     hardened.prove()
     relay.settle()
     relay.wait_for(lambda: not relay.status()["uppers"][0]["events"]["queued"], "an idle link")

@@ -13,6 +13,7 @@ use crate::contract::{self, Cause};
 use crate::salt::event::Tag;
 use crate::salt::msgpack::{Fields, Value};
 use crate::salt::time::parse_stamp;
+use crate::salt::trace::PARENT_KEY;
 
 /// Keys that cross a relay inside `_relay`.
 const MOVED_KEYS: [&str; 5] = ["sig", "resource_id", "error", "minions", "__peer_id"];
@@ -120,7 +121,9 @@ impl Index {
         for (key, value) in fields.as_value().entries() {
             let name = key.as_str().map_or_else(|| odd_key(key).into(), std::borrow::Cow::from);
             let digest = match (&*name, value.as_str()) {
-                ("return" | "_stamp" | "_relay", _) => continue,
+                ("return" | "_relay", _) => continue,
+                // Each master writes its own.
+                ("_stamp" | PARENT_KEY, _) => continue,
                 // These differ for every return, which would give each a profile of its own.
                 ("id", Some(id)) if id == minion => Digest::of_bytes("as in the tag"),
                 ("jid", Some(id)) if id == jid => Digest::of_bytes("as in the tag"),

@@ -82,6 +82,14 @@ fn a_change_deep_in_the_result_is_seen_but_key_order_is_not() {
 }
 
 #[test]
+fn the_span_that_each_master_writes_is_no_alteration() {
+    assert_eq!(
+        altered(with(json!({"traceparent": "below"})), with(json!({"traceparent": "above"}))),
+        json!({})
+    );
+}
+
+#[test]
 fn the_type_of_a_key_counts_only_when_both_captures_keep_it() {
     let (lower, upper) = (with(json!({"return": {"$int:7": 0}})), with(json!({"return": {"7": 0}})));
     assert_eq!(altered(lower.clone(), upper.replace("\"v\":1,", "")), json!({}));

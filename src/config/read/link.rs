@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{Section, tls};
 use crate::config::{Keepalive, LinkSettings, files, host, paths};
+use crate::salt::crypto::{EncryptionAlgorithm, KeyType, Suite};
 
 pub fn read(minion: &Section, root: &Path, config_dir: &Path, id: &str) -> LinkSettings {
     let default = LinkSettings::under(Path::new("/"));
@@ -23,8 +24,7 @@ pub fn read(minion: &Section, root: &Path, config_dir: &Path, id: &str) -> LinkS
         tls: tls::read(minion, transport),
         pki_dir: pki_dir(minion, root, default.pki_dir, id),
         keysize: minion.at_least("keysize", 1024, default.keysize),
-        encryption_algorithm: minion.get("encryption_algorithm", default.encryption_algorithm),
-        signing_algorithm: minion.get("signing_algorithm", default.signing_algorithm),
+        suite: suite(minion),
         hash_type: minion.get("hash_type", default.hash_type),
         fingers: fingers(minion),
         verify_master_pubkey_sign: minion.get("verify_master_pubkey_sign", default.verify_master_pubkey_sign),
@@ -32,9 +32,9 @@ pub fn read(minion: &Section, root: &Path, config_dir: &Path, id: &str) -> LinkS
         always_verify_signature: minion.get("always_verify_signature", default.always_verify_signature),
         sign_pub_messages: minion.get("sign_pub_messages", default.sign_pub_messages),
         zmq_filtering: minion.get("zmq_filtering", default.zmq_filtering),
-        // To Salt, 4506 here means "ask the master".
+        // 4505 is Salt's default, and so means "ask the master".
         publish_port: minion
-            .show("publish_port", minion.read("publish_port").filter(|port| ![0, 4506].contains(port))),
+            .show("publish_port", minion.read("publish_port").filter(|port| ![0, 4505].contains(port))),
         source_address: source_address(minion, ipv6),
         source_ret_port: port("source_ret_port"),
         source_publish_port: port("source_publish_port"),
@@ -49,6 +49,32 @@ pub fn read(minion: &Section, root: &Path, config_dir: &Path, id: &str) -> LinkS
         recon_randomize: minion.get("recon_randomize", default.recon_randomize),
         autosign_grains: autosign_grains(minion, config_dir, id),
     }
+}
+
+/// Refuses the same mixes as Salt does.
+fn suite(minion: &Section) -> Suite {
+    let default = Suite::default();
+    let suite = Suite {
+        encryption: minion.get("encryption_algorithm", default.encryption),
+        signing: minion.get("signing_algorithm", default.signing),
+        symmetric: minion.get("symmetric_algorithm", default.symmetric),
+    };
+    let (key_type, needed) = (minion.get("key_type", KeyType::default()), suite.signing.key_type());
+    if key_type == KeyType::Rsa && needed != KeyType::Rsa {
+        let what = format!("is {}, which an RSA key cannot do", suite.signing);
+        minion.problem("signing_algorithm", what, format!("set `key_type: {needed}`"));
+    } else if key_type != needed {
+        let what = format!("is {key_type}, which cannot sign with {}", suite.signing);
+        minion.problem("key_type", what, format!("set `signing_algorithm: {}`", key_type.signing()));
+    }
+    if key_type != KeyType::Rsa && suite.encryption.oaep_hash().is_some() {
+        let what = format!("is {key_type}, and {} needs an RSA key", suite.encryption);
+        let example = EncryptionAlgorithm::X25519MlKem768;
+        let cure =
+            format!("set `encryption_algorithm` to the upper master's key exchange, such as {example}");
+        minion.problem("key_type", what, cure);
+    }
+    suite
 }
 
 fn pki_dir(minion: &Section, root: &Path, default: PathBuf, id: &str) -> PathBuf {

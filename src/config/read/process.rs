@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::Section;
 use super::value::Setting;
-use crate::config::{Choice, LogLevel, ProcessSettings, SettingSource, Syslog, paths};
+use crate::choice::Choice;
+use crate::config::{LogLevel, ProcessSettings, SettingSource, Syslog, paths};
 
 /// The flags that outrank the files. Their paths start from the working directory, not from `root_dir`.
 #[derive(Clone, Default)]

@@ -9,6 +9,7 @@ use crate::config::{SettingSource, files};
 const RETRIES: &str = "the relay tries for ever, pausing between `recon_default` and `recon_max`";
 const RESENDS: &str = "the relay resends after a lost connection or `syndic_relay.request_timeout`";
 const LOG_LAYOUT: &str = "lines have Salt's default layout, or `syndic_relay.log_format: json`";
+const LOG_ROTATION: &str = "use logrotate, for which the package has a rule";
 const LOG_HANDLERS: &str = "point `syndic_log_file` at syslog, or ship the log file";
 
 /// Keys of the minion side, each with Salt's default and with what the relay does instead.
@@ -25,6 +26,7 @@ const MINION: &[(&str, &str, &str)] = &[
     ("request_channel_timeout", "60", RESENDS),
     ("request_channel_tries", "3", RESENDS),
     ("auth_tries", "7", RETRIES),
+    ("auth_retries", "0", RETRIES),
     ("auth_safemode", "False", RETRIES),
     ("master_tries", "1", RETRIES),
     ("random_reauth_delay", "10", RETRIES),
@@ -36,6 +38,8 @@ const MINION: &[(&str, &str, &str)] = &[
     ("log_fmt_logfile", "None", LOG_LAYOUT),
     ("log_datefmt", "%H:%M:%S", LOG_LAYOUT),
     ("log_datefmt_logfile", "%Y-%m-%d %H:%M:%S", LOG_LAYOUT),
+    ("log_rotate_max_bytes", "0", LOG_ROTATION),
+    ("log_rotate_backup_count", "0", LOG_ROTATION),
     ("log_granular_levels", "None", "one level applies to the whole relay"),
 ];
 
@@ -61,6 +65,13 @@ pub fn note(either: &Section, master: &Section, minion: &Section) {
             }
         }
     }
+    if minion.node("metrics").is_some_and(|node| is_enabled(&node.value)) {
+        minion.note(
+            "metrics",
+            "does not apply to the relay",
+            "it serves its own on `syndic_relay.admin_listen`",
+        );
+    }
     for key in MASKED.into_iter().filter(|key| master.is_truthy(key) && minion.node(key).is_none()) {
         master.note(
             key,
@@ -75,6 +86,13 @@ pub fn note(either: &Section, master: &Section, minion: &Section) {
 
 fn differs(value: &Yaml, default: &str) -> bool {
     value.to_text().map_or(value.is_truthy(), |text| text != default)
+}
+
+fn is_enabled(value: &Yaml) -> bool {
+    match value {
+        Yaml::Map(map) => map.get("enabled").is_some_and(|node| node.value.is_truthy()),
+        other => other.is_truthy(),
+    }
 }
 
 /// The `salt-syndic` section of the Saltfile that Salt would read.

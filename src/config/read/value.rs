@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
-use crate::config::Choice;
+use crate::choice::Choice;
 use crate::config::units::{LONGEST_SETTING, parse_duration, parse_size};
 use crate::config::yaml::Yaml;
 use crate::salt::target::single_stars;

@@ -16,6 +16,7 @@ use crate::relay::site::RelaysBelow;
 use crate::salt::msgpack::{Fields, MapBuilder, Pack, Raw, Value, map_header};
 use crate::salt::target::{Match, MinionData};
 use crate::salt::time::Now;
+use crate::salt::trace::{PARENT_KEY, TraceParent};
 
 /// Tells the caller of a job that was not published whom it was meant for. Says whether that may be anybody here.
 pub fn tell_caller(
@@ -134,7 +135,8 @@ fn failure(
         .put_some("out", functions.is_empty().then_some("no_return"))
         .put_some("user", load.get("user"))
         .put_some("metadata", load::kwarg(&load, "metadata"))
-        .put(annotation::KEY, marks);
+        .put(annotation::KEY, marks)
+        .put_some(PARENT_KEY, TraceParent::of(&load));
     let (kind, flags) = (ItemKind::Return, ItemFlags::BOUND | ItemFlags::NOT_RUN);
     Some(
         ItemHeader { kind, flags, stamp: now.wall, jid: job.jid.as_str(), name: minion }.item(&data.finish()),

@@ -36,6 +36,7 @@ use crate::lower::targeted::Targeted;
 use crate::salt::ids::Jid;
 use crate::salt::publish::Published;
 use crate::salt::time::Now;
+use crate::salt::trace::TraceParent;
 
 /// The memory for jobs that wait. One job of any size is taken when none waits.
 const MAX_WAITING_BYTES: usize = 16 << 20;
@@ -215,6 +216,7 @@ impl Downstream {
         if matches!(job.origin, JobOrigin::Unknown | JobOrigin::Relayed) {
             (job.origin, job.search) = (JobOrigin::Upper(origin), RecordSearch::Found);
             job.fun = load::function_name(&fields);
+            job.trace = TraceParent::of(&fields).map(Box::new);
             job.track = cx.outbox.queue(upper).clear_track(cx.now.mono);
             let needs_record =
                 self.settings.forward_all_events || self.settings.relay.on_violation == OnViolation::Repair;

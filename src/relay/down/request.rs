@@ -8,6 +8,7 @@ use crate::relay::jobs::Publication;
 use crate::salt::ids::Jid;
 use crate::salt::msgpack::{MapBuilder, Raw, Value};
 use crate::salt::publish::{FIND_JOB, ORIGIN_KEY, Publish, RELAY_KEY};
+use crate::salt::trace::{PARENT_KEY, STATE_KEY, TraceParent};
 
 /// Keys that a publication has at its top level and that a master takes among the `kwargs`.
 const OPTIONS: [&str; 7] = ["metadata", "delimiter", "ret_config", "start_event", "master_id", "id", "user"];
@@ -66,6 +67,9 @@ pub fn for_lower_master(
         .put("arg", Raw(get("arg").map_or(b"\x90", Value::raw)))
         .put("to", job.timeout().as_secs().saturating_sub(1).max(1))
         .put("kwargs", kwargs);
+    if let Some(parent) = TraceParent::of(&fields) {
+        load.put(PARENT_KEY, parent).put_some(STATE_KEY, fields.text(STATE_KEY));
+    }
     match &settings.lower.ext_job_cache {
         Some(cache) => {
             load.put("ret", returners_with(get("ret").and_then(Value::as_str).unwrap_or_default(), cache))

@@ -7,6 +7,7 @@ use crate::queue::Track;
 use crate::relay::counts::reasons;
 use crate::relay::ids::{UpperId, UpperSet};
 use crate::salt::ids::{Jid, MinionId};
+use crate::salt::trace::TraceParent;
 
 /// All that is kept under one jid: where the job came from, who is to answer it, and what each upper master has
 /// been told of it so far. The batches of a 3008 CLI share a jid, and so one `Job`.
@@ -18,6 +19,8 @@ pub struct Job {
     pub fun: String,
     /// What an upper master that did not publish the job is told of it: a packed map without credentials.
     pub record: Option<Box<[u8]>>,
+    /// The span of the upper master that published it, if that has `tracing` on.
+    pub trace: Option<Box<TraceParent>>,
     /// When the relay first heard of it.
     pub began: Instant,
     pub track: Track,
@@ -111,6 +114,7 @@ impl Job {
             search: RecordSearch::Open { again_at: now },
             fun: String::new(),
             record: None,
+            trace: None,
             began: now,
             track: Track::MAIN,
             home: None,
@@ -132,9 +136,17 @@ impl Job {
         self.jid.as_str() != "nocache"
     }
 
+    /// The parent under which a return with this one of its own goes up. A minion of 3008.7 begins a new trace for
+    /// each return, which would leave the job's trace without its way back.
+    pub fn trace_of_return(&self, own: Option<TraceParent>) -> Option<TraceParent> {
+        let Some(published) = self.trace.as_deref() else { return own };
+        own.filter(|own| own.trace_id() == published.trace_id()).or(Some(*published))
+    }
+
     /// The memory that it takes beyond its own size.
     pub(super) fn heap_bytes(&self) -> usize {
         let record = self.record.as_ref().map_or(0, |record| record.len());
-        self.fun.len() + record + self.expected.bytes() + size_of_val(&*self.relays)
+        let trace = self.trace.as_deref().map_or(0, size_of_val);
+        self.fun.len() + record + trace + self.expected.bytes() + size_of_val(&*self.relays)
     }
 }

@@ -6,6 +6,7 @@ use crate::lower::job_cache::is_own_publication;
 use crate::relay::ids::{UpperId, UpperSet};
 use crate::salt::msgpack::{Fields, MapBuilder, Value};
 use crate::salt::publish::ORIGIN_KEY;
+use crate::salt::trace::TraceParent;
 
 /// All of a load that may leave the lower master. The rest can hold a password, a token or the master's key.
 const PUBLIC_KEYS: [&str; 8] = ["jid", "fun", "arg", "tgt", "tgt_type", "user", "ret", "metadata"];
@@ -48,6 +49,9 @@ pub fn apply(load: &Fields, is_announced: bool, uppers: &[UpperMaster], job: &mu
         None if is_announced || is_own_publication(load.as_value()) => JobOrigin::Below,
         None => JobOrigin::Relayed,
     };
+    if matches!(job.origin, JobOrigin::Upper(_)) {
+        job.trace = TraceParent::of(load).map(Box::new);
+    }
     job.record = Some(public_part(load));
     // So far a return may have stood in for the record, so each upper master is to get the real one.
     job.recorded = UpperSet::NONE;

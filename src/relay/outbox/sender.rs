@@ -23,6 +23,10 @@ const PROBE_PAUSES: Backoff = Backoff::new(Duration::from_millis(100), Duration:
 const RETRIES: u8 = 10;
 const RETRY_PAUSES: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(60));
 
+/// Each trace gets requests of its own, for the upper master's span, until items have waited this long. Then they
+/// share requests, so that a flood of events with a trace each costs one request for each batch, not for each event.
+const TRACES_APART: Duration = Duration::from_millis(250);
+
 /// Takes batches from one queue, and remembers each until its outcome is known.
 ///
 /// A batch that failed goes again. If the master raised on it, its items go one by one, to find the one that is to
@@ -191,6 +195,7 @@ impl Sender {
             bytes: self.batch_bytes,
             lanes: self.lanes_per_request,
             not_before: now.checked_sub(BACKLOG_AGE).filter(|_| is_at_quota).max(self.pace.holds_before(now)),
+            one_trace_from: now.checked_sub(TRACES_APART),
         };
         let items = queue.lanes.take(limits, |item| queue::weight(item, &self.relay_id));
         if self.in_flight.iter().any(|batch| races(&batch.items, &items) || races(&items, &batch.items)) {

@@ -173,3 +173,21 @@ fn a_stall_shows_until_the_master_answers_a_ping_when_no_job_is_left() {
     }
     assert!(rig.status().is_ready());
 }
+
+/// The list of what a new Salt release adds goes by this schema, so each key in it must be handled.
+#[test]
+fn each_key_of_the_publication_schema_goes_down_unless_the_schema_says_that_it_stays() {
+    let schema: serde_json::Value =
+        serde_json::from_str(include_str!("../../../proto/v1/publication.schema.json")).unwrap();
+    let parent = format!("00-{:032}-{:016}-01", 1, 1);
+    for (key, property) in schema["properties"].as_object().unwrap() {
+        let mut rig = Rig::new();
+        let mut job = json!({key: "value", "traceparent": parent});
+        job["jid"] = json!(JID);
+        rig.publish(0, JID, job);
+        rig.run();
+        let load = &rig.published()[0];
+        let stays = property["description"].as_str().is_some_and(|text| text.contains("stays above"));
+        assert_eq!(load.get(key).or(load["kwargs"].get(key)).is_none(), stays, "{key}");
+    }
+}

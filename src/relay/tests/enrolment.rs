@@ -5,8 +5,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::*;
 use crate::inventory::InventoryOutcome;
 use crate::inventory::tests::MasterFolders;
+use crate::salt::crypto::PrivateKey;
 use crate::salt::msgpack::{MapBuilder, Value};
-use crate::salt::rsa::PrivateKey;
 use crate::salt::testing::OTHER_KEY;
 
 const QUESTION: &str = "20260101010208000001";

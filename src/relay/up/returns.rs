@@ -16,6 +16,7 @@ use crate::relay::jobs::{Job, JobOrigin, load};
 use crate::relay::outbox::Outbox;
 use crate::salt::event::Event;
 use crate::salt::msgpack::{self, Fields, MapBuilder, Raw, Value};
+use crate::salt::trace::TraceParent;
 
 /// Makes items of the returns whose jobs are known, and counts those that it had to mend.
 pub struct ReturnForwarder {
@@ -163,7 +164,7 @@ fn item(
     };
     let header =
         ItemHeader { kind: ItemKind::Return, flags, stamp: ret.facts.stamp, jid: ret.jid, name: ret.minion };
-    header.splice(ret.fields, keep, added)
+    header.splice_under(job.trace_of_return(TraceParent::of(ret.fields)), ret.fields, keep, added)
 }
 
 /// A master fails on several functions with one non-zero `retcode`, just after it has fired the event.

@@ -1,4 +1,5 @@
 use super::*;
+use crate::salt::msgpack::{Bin, MapBuilder};
 use crate::salt::testing::*;
 
 /// An inbox on a clock of its own.
@@ -54,9 +55,32 @@ fn a_job_older_than_one_that_ran_is_refused() {
 }
 
 #[test]
+fn a_signature_is_checked_by_the_algorithm_that_the_master_names() {
+    let signed = |serial: u32, algorithm, name: &str| {
+        let load = seal(&crypticle(1), &MapBuilder::new().put("serial", serial).finish());
+        let signature = MASTER_KEY.sign(&load, algorithm).unwrap();
+        MapBuilder::new()
+            .put("enc", "aes")
+            .put("load", Bin(&load))
+            .put("sig", Bin(&signature))
+            .put("sig_algo", name)
+            .finish()
+    };
+    let mut bench = Bench::signed_in(Signatures::Always);
+    assert_eq!(bench.refusal(&signed(1, SigningAlgorithm::PssSha384, "PSS-SHA384")), None);
+    for (name, refusal) in [
+        ("PKCS1v15-SHA384", Refusal::BadSignature),
+        ("Ed25519-NONE", Refusal::BadSignature),
+        ("later", Refusal::UnknownAlgorithm("later".into())),
+    ] {
+        assert_eq!(bench.refusal(&signed(2, SigningAlgorithm::PssSha384, name)), Some(refusal));
+    }
+}
+
+#[test]
 fn a_cluster_may_publish_an_equal_job_twice() {
     let mut bench = Bench::signed_in(Signatures::OnceSeen);
-    assert_eq!([(); 2].map(|()| bench.refusal(&publication(1, None, None))), [None; 2]);
+    assert_eq!([(); 2].map(|()| bench.refusal(&publication(1, None, None))), [None, None]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::salt::testing::*;
 /// Signs in to a master whose load `answer` makes from the request.
 fn sign_in(signer: &PrivateKey, answer: impl Fn(&[u8]) -> MapBuilder) -> Result<Answer, BadAnswer> {
     let credentials = credentials();
-    let attempt = SignIn::new(&credentials);
+    let attempt = SignIn::new(&credentials).unwrap();
     attempt.read(&envelope("clear", &answer(&attempt.request()).finish(), Some(signer)))
 }
 
@@ -29,7 +29,7 @@ fn an_answer_signed_by_another_key_is_refused() {
 
 #[test]
 fn a_shared_key_that_the_master_did_not_sign_is_refused() {
-    let signature = MASTER_KEY.sign_x931(b"another key").unwrap();
+    let signature = MASTER_KEY.sign_token(b"another key").unwrap();
     let answer = sign_in(&MASTER_KEY, |request| {
         acceptance(request, 1, None, 4505).put("sig", Bin(&signature)).clone()
     });
@@ -38,7 +38,7 @@ fn a_shared_key_that_the_master_did_not_sign_is_refused() {
 
 #[test]
 fn the_answer_to_an_earlier_sign_in_is_refused() {
-    let earlier = SignIn::new(&credentials()).request();
+    let earlier = SignIn::new(&credentials()).unwrap().request();
     assert_eq!(sign_in(&MASTER_KEY, |_| acceptance(&earlier, 1, None, 4505)).err(), Some(BadAnswer::Nonce));
     let rejection = answer_to(&earlier).put("ret", false).clone();
     assert_eq!(sign_in(&MASTER_KEY, |_| rejection.clone()).err(), Some(BadAnswer::Nonce));
@@ -62,8 +62,8 @@ fn denials_are_told_apart_and_keep_their_signature() {
 #[test]
 fn an_unsigned_answer_is_an_error_that_names_the_cause() {
     let credentials = credentials();
-    let read = |reply| SignIn::new(&credentials).read(&from_json(&reply)).err().unwrap();
-    assert_eq!(read(json!({"load": {"ret": "bad enc algo"}})), BadAnswer::Algorithm("OAEP-SHA1"));
+    let read = |reply| SignIn::new(&credentials).unwrap().read(&from_json(&reply)).err().unwrap();
+    assert_eq!(read(json!({"load": {"ret": "bad enc algo"}})), BadAnswer::Algorithm);
     assert_eq!(read(json!("bad load")), BadAnswer::Unexpected("bad load".into()));
     assert_eq!(read(json!({"load": {"ret": false}})), BadAnswer::Field("sig"));
 }

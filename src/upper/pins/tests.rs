@@ -1,7 +1,7 @@
 use tempfile::TempDir;
 
 use super::*;
-use crate::salt::rsa::PrivateKey;
+use crate::salt::crypto::PrivateKey;
 use crate::salt::testing::{MASTER_KEY, OTHER_KEY, session};
 
 struct Site(Settings, TempDir);
@@ -42,12 +42,24 @@ fn forms(key: &PrivateKey) -> [String; 3] {
 
 #[test]
 fn one_master_is_pinned_where_stock_pins_it_and_a_change_names_both_keys() {
-    let mut site = Site::under(&["top"]);
+    let site = Site::under(&["top"]);
     site.meet(0, &MASTER_KEY).unwrap();
     assert_eq!(site.files(), ["syndic_master.pub"]);
-    site.0.link.fingers = vec![forms(&OTHER_KEY)[0].clone()];
     let message = site.meet(0, &OTHER_KEY).unwrap_err().to_string();
     assert!([&MASTER_KEY, &OTHER_KEY].iter().all(|key| message.contains(&forms(key)[0])), "{message}");
+}
+
+#[test]
+fn a_fingerprint_replaces_a_pin_only_once_it_no_longer_names_the_pinned_key() {
+    let mut site = Site::under(&["top"]);
+    site.meet(0, &MASTER_KEY).unwrap();
+    site.0.link.fingers = vec![forms(&MASTER_KEY)[0].clone(), forms(&OTHER_KEY)[0].replace(':', "")];
+    assert!(matches!(site.meet(0, &OTHER_KEY), Err(LinkError::KeyChanged { .. })));
+    site.0.link.fingers.remove(0);
+    assert!(matches!(site.meet(0, &MASTER_KEY), Err(LinkError::WrongFinger { .. })));
+    site.meet(0, &OTHER_KEY).unwrap();
+    site.0.link.fingers.clear();
+    assert!(matches!(site.meet(0, &MASTER_KEY), Err(LinkError::KeyChanged { .. })));
 }
 
 #[test]

@@ -79,10 +79,7 @@ def open_proof(relay: str, public_key: str, data: dict[str, Any]) -> Message:
     """Checks the signature of a relay under this master, which vouches for those below it."""
     try:
         body, signature = (base64.b64decode(data[part]) for part in ("body", "signature"))
-        key = serialization.load_pem_public_key(public_key.encode())
-        _typed(key, rsa.RSAPublicKey).verify(  # type: ignore[type-abstract]
-            signature, _CONTEXT + body, padding.PKCS1v15(), hashes.SHA256()
-        )
+        _verify(public_key, signature, _CONTEXT + body)
         message = _unwrap(body)
     except InvalidSignature:
         raise BadMessage("it is not signed with that relay's key") from None
@@ -99,6 +96,15 @@ def open_proof(relay: str, public_key: str, data: dict[str, Any]) -> Message:
 def printable(text: object, longest: int = 300) -> str:
     """Another's text, made safe for a log and a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text)[:longest])
+
+
+def _verify(public_key: str, signature: bytes, signed: bytes) -> None:
+    key: Any = serialization.load_pem_public_key(public_key.encode())
+    if isinstance(key, rsa.RSAPublicKey):
+        key.verify(signature, signed, padding.PKCS1v15(), hashes.SHA256())
+    else:
+        # Ed25519 and ML-DSA each sign in one way only. Any other type of key raises here.
+        key.verify(signature, signed)
 
 
 def _unwrap(body: bytes) -> Message:

@@ -25,7 +25,7 @@ macro_rules! choice {
             }
         }
 
-        impl $crate::config::Choice for $name {
+        impl $crate::choice::Choice for $name {
             const ALL: &'static [Self] = &[$(Self::$variant),+];
 
             fn word(self) -> &'static str {
