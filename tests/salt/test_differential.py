@@ -3,9 +3,11 @@
 import msgpack
 import pytest
 
+from harness import PAIRS, V3008, Minion
+from harness.releases import release_number
 from harness.sharing import on_pairs
 
-pytestmark = [on_pairs(), pytest.mark.quick]
+pytestmark = pytest.mark.quick
 
 SAMPLES = """
 import datetime
@@ -60,6 +62,8 @@ JOBS = {
 }
 # A master adds the minion's id to each failed state that it caches.
 PERSONAL = {"id", "_stamp", "ts", "start_time", "duration"}
+#: Resources came with 3008, in the form that is tested here with 3008.7.
+WITH_RESOURCES = [pair for pair in PAIRS if min(map(release_number, pair)) >= release_number(V3008)]
 
 
 def comparable(value):
@@ -87,6 +91,7 @@ def assert_alike(site, job):
     return behind
 
 
+@on_pairs()
 @pytest.mark.parametrize("name", JOBS)
 def test_both_returns_agree(site, name):
     fun, args, options, expected = JOBS[name]
@@ -99,6 +104,7 @@ def test_both_returns_agree(site, name):
     assert {key: agreed.get(key) for key in expected} == expected
 
 
+@on_pairs()
 def test_both_returns_name_a_sudo_user(site):
     command = ("--async", "-L", "direct,behind", "test.ping")
     started = site.upper.salt(*command, env={"SUDO_USER": "alice"})
@@ -108,6 +114,7 @@ def test_both_returns_name_a_sudo_user(site):
     assert agreed["user"] == "sudo_alice"
 
 
+@on_pairs()
 def test_the_cli_prints_and_exits_alike(site):
     direct, behind = (
         site.upper.salt(minion, "cmd.run", "echo no; exit 3") for minion in ("direct", "behind")
@@ -116,3 +123,59 @@ def test_the_cli_prints_and_exits_alike(site):
     assert behind.json() == {"behind": "no"}
     assert behind.stdout.replace("behind", "direct") == direct.stdout
     assert behind.returncode == direct.returncode != 0
+
+
+#: A resource type, with one resource that is named after the minion that manages it.
+SWITCHES = """
+def discover(opts):
+    return [opts["id"] + "-switch"]
+
+def init(opts):
+    pass
+
+def initialized():
+    return True
+
+def grains():
+    return {}
+
+def ping():
+    return True
+"""
+SWITCH_FUNCTIONS = """
+def ports():
+    return [1, 2]
+
+def jam():
+    __context__["retcode"] = 1
+    return "jammed"
+"""
+
+
+@on_pairs(*WITH_RESOURCES)
+def test_a_resource_behind_the_relay_answers_as_one_of_a_direct_minion(site):
+    for master, name in ((site.upper, "near"), (site.lower, "far")):
+        manager = Minion(master, name, {"resource_types": ["switch"]}, start=False)
+        folder = manager.modules_dir.with_name("resources") / "switch"
+        (folder / "modules").mkdir(parents=True)
+        (folder / "__init__.py").write_text(SWITCHES)
+        (folder / "modules/panel.py").write_text(SWITCH_FUNCTIONS)
+        since = master.bus.mark()
+        manager.start()
+        master.bus.wait(f"resource/refresh/{name}", since=since)
+    site.lab.prove()
+
+    for fun, retcode in (("panel.ports", 0), ("panel.jam", 1)):
+        job = site.upper.publish("T@switch", fun, tgt_type="compound")
+        near, far = dict(job.wait("near-switch")), dict(job.wait("far-switch"))
+        assert far.pop("_relay")["hops"] == ["relay"]
+        assert (far["id"], far["retcode"]) == ("far-switch", retcode)
+        assert comparable(far) == comparable(near)
+        assert comparable(job.result("far-switch")) == comparable(job.result("near-switch"))
+        job.wait_expected("near-switch", "far-switch")
+
+        near, far = (
+            site.upper.salt("-C", f"T@switch:{name}-switch", fun) for name in ("near", "far")
+        )
+        assert far.stdout.replace("far", "near") == near.stdout
+        assert far.returncode == near.returncode == retcode
