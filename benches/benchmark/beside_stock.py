@@ -32,6 +32,9 @@ from .usage import Usage
 #: With its default of 5 to 10 s, stock drowns a burst in its own resends.
 AT_ITS_BEST = {"return_retry_timer": 120, "return_retry_timer_max": 121}
 
+#: Stock 3008.7 puts all that waits into one request, and loses it if that is over 50 MiB.
+WAVE = 250
+
 RETURNS_A_SECOND = 20
 PROBE_INTERVAL = 0.005
 NAMES = ("stock", "relay")
@@ -86,7 +89,7 @@ def measure_gcm(plan: Plan, say: Callable[[str], None]) -> list[Comparison]:
         for run, link in itertools.product(range(1, plan.runs + 1), tiers.links):
             say(f"bursts with GCM between real masters, run {run} of {plan.runs}: {link.id}")
             with tiers.running(link):
-                samples.add(link.id, **tiers.burst(link, plan.large_returns, LARGE))
+                samples.add(link.id, **tiers.burst(link, plan.large_returns, LARGE, WAVE))
     large = f"{plan.large_returns:,} returns of 200 kB with GCM"
     return [
         samples.compare(f"time {LARGE}", NAMES, f"{large}: time", "s"),
@@ -156,13 +159,17 @@ class Tiers:
         tag = f"salt/job/{job.jid}/new"
         return self.lower.bus.wait(tag).arrived - self.upper.bus.wait(tag).arrived
 
-    def burst(self, link: Link, count: int, size: int) -> dict[str, float]:
+    def burst(self, link: Link, count: int, size: int, wave: int | None = None) -> dict[str, float]:
+        """With `wave`, each so many returns must have arrived before the next are fired."""
         job = self._job()
         bodies = [event_body(*command_return(job.jid, number, size)) for number in range(count)]
         usage, start = Usage(link.pid), time.time()
-        self.lower.bus.fire_raw(*bodies)
+        for first in range(0, count, wave or count):
+            fired = bodies[first : first + (wave or count)]
+            self.lower.bus.fire_raw(*fired)
+            end = self._last_arrival(job, first + len(fired))
         figures = {
-            f"time {size}": self._last_arrival(job, count) - start,
+            f"time {size}": end - start,
             f"cpu {size}": usage.cpu_seconds(),
             f"memory {size}": usage.peak_memory(),
         }

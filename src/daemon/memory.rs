@@ -7,7 +7,7 @@ use super::driver::Driver;
 
 const TRIM_INTERVAL: Duration = Duration::from_secs(2);
 
-/// With more than this queued, a burst is still going on.
+/// With more than this queued, a burst is still going on, unless the queues stand still.
 const QUIET_BYTES: usize = 1 << 20;
 
 pub fn tune() {
@@ -16,16 +16,19 @@ pub fn tune() {
     unsafe {
         // Fresh pages for each batch would cost more than encrypting it.
         libc::mallopt(libc::M_MMAP_THRESHOLD, 8 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 16 << 20);
+        // Nor is memory given back between the waves of a burst. That is left to `trim_when_quiet`.
+        libc::mallopt(libc::M_TRIM_THRESHOLD, -1);
         // Memory that a disk thread frees is then of use to the relay's thread, and the other way round.
         libc::mallopt(libc::M_ARENA_MAX, 1);
     }
 }
 
 pub async fn trim_when_quiet(driver: &Driver) -> ! {
+    let mut queued = 0;
     loop {
         tokio::time::sleep(TRIM_INTERVAL).await;
-        if driver.relay().queued_bytes() < QUIET_BYTES {
+        let before = std::mem::replace(&mut queued, driver.relay().queued_bytes());
+        if queued < QUIET_BYTES || queued == before {
             // SAFETY: `malloc_trim` takes an integer, and frees nothing that is in use.
             #[cfg(target_env = "gnu")]
             unsafe {

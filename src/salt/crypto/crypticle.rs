@@ -87,6 +87,8 @@ impl PartialEq for Crypticle {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::HashSet;
+
     use openssl::symm;
 
     use super::*;
@@ -102,13 +104,14 @@ mod tests {
     #[test]
     fn another_library_opens_gcm_and_no_nonce_repeats() {
         let key = new(&[7; 32], SymmetricAlgorithm::Gcm).unwrap();
-        let (sealed, again) = (seal(&key, b"job"), seal(&key, b"job"));
+        let sealed = seal(&key, b"job");
         let ((nonce, ciphertext), tag) =
             (sealed[..sealed.len() - 16].split_at(12), &sealed[sealed.len() - 16..]);
         let opened =
             symm::decrypt_aead(symm::Cipher::aes_256_gcm(), &[7; 32], Some(nonce), b"", ciphertext, tag);
         assert_eq!(opened.unwrap(), b"pickle::job");
-        assert_ne!(nonce, &again[..12]);
+        let nonces: HashSet<_> = (0..1000).map(|_| seal(&key, b"job")[..12].to_vec()).collect();
+        assert_eq!(nonces.len(), 1000);
     }
 
     #[test]
