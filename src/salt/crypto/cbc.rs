@@ -7,7 +7,7 @@ use openssl::cipher_ctx::CipherCtx;
 use openssl::error::ErrorStack;
 use openssl::hash::{DigestBytes, Hasher, MessageDigest};
 
-use super::random;
+use super::random::random;
 
 /// The AES key, then the HMAC key.
 pub const KEY_BYTES: usize = AES_KEY + MAC;
