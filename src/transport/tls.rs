@@ -9,6 +9,7 @@ use openssl::error::ErrorStack;
 use openssl::ssl::{Ssl, SslContext, SslFiletype, SslMethod, SslMode, SslVerifyMode, SslVersion};
 use openssl::x509::verify::X509VerifyFlags;
 use openssl::x509::{X509, X509StoreContextRef, X509VerifyResult};
+use openssl_probe::ENV_CERT_DIR;
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
 
@@ -76,6 +77,16 @@ fn context(tls: &TlsSettings) -> io::Result<SslContext> {
     }
     if tls.trusted.is_empty() && tls.cert_reqs != CertReqs::None {
         context.set_default_verify_paths()?;
+        // An OpenSSL that is built in does not know where this system keeps its authorities.
+        if cfg!(feature = "vendored") {
+            let system = openssl_probe::probe();
+            if let Some(file) = &system.cert_file {
+                load(file, |path| context.set_ca_file(path))?;
+            }
+            for dir in system.cert_dir.iter().filter(|_| std::env::var_os(ENV_CERT_DIR).is_none()) {
+                load(dir, |path| context.load_verify_locations(None, Some(path)))?;
+            }
+        }
     }
     for flag in &tls.verify_flags {
         context.verify_param_mut().set_flags(match flag {
