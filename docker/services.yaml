@@ -15,7 +15,6 @@ services:
         user: salt
         pidfile: /tmp/master.pid
         order_masters: True
-        auto_accept: True
         worker_threads: 3
         enable_fqdns_grains: False
     healthcheck:
@@ -33,8 +32,14 @@ services:
               sites: ['*']
 
   # A topology extends each `built-` service once, so that no image is built twice at a time.
-  built-top-master:
-    extends: {service: top-master}
+  # This one runs before all others of its image, and ends. It alone sees every key.
+  built-seed:
+    extends: {service: salt}
+    command: [seed-keys]
+    restart: "no"
+    user: root
+    cap_add: [CHOWN, DAC_OVERRIDE]
+    network_mode: none
     build:
       context: ..
       dockerfile: docker/salt/Dockerfile
@@ -47,17 +52,19 @@ services:
         syndic_pidfile: /tmp/syndic.pid
         syndic_log_file: /dev/null
         syndic_relay:
-          admin_listen: 0.0.0.0:9450
+          admin_listen: 127.0.0.1:9450
           spool_dir: /var/spool/syndic-relay
       MINION_CONF_COMMON: |
         master: 127.0.0.1
+        include: /etc/salt/pki/fingers.conf
         user: salt
         enable_fqdns_grains: False
 
   # Holds the addresses that a lower master and its relay share, so either can restart alone.
+  # It also hands the relay's page to the Docker host, on port 9451.
   host:
     extends: {service: salt}
-    command: [sleep, infinity]
+    command: [share-page]
 
   relay:
     image: ${RELAY_IMAGE:-syndic-relay:local}
@@ -93,6 +100,7 @@ services:
       MINION_CONF_COMMON: |
         user: salt
         pidfile: /tmp/minion.pid
+        include: /etc/salt/pki/fingers.conf
         master_tries: -1
         enable_fqdns_grains: False
     healthcheck:

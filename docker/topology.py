@@ -9,8 +9,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cache
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ def say(text: str) -> None:
     print(time.strftime("%H:%M:%S"), text, flush=True)
 
 
-def require(condition: bool, otherwise: str) -> None:
+def require(condition: object, otherwise: str) -> None:
     if not condition:
         raise Failure(otherwise)
 
@@ -113,6 +114,17 @@ class Topology:
     def address(self, service: str, network: str) -> str:
         networks = self.inspect(service)["NetworkSettings"]["Networks"]
         return str(networks[self.network(network)]["IPAddress"])
+
+    def addresses(self, service: str) -> list[str]:
+        networks = self.inspect(service)["NetworkSettings"]["Networks"]
+        return [network["IPAddress"] for network in networks.values()]
+
+    def page(self, service: str, route: str) -> bool:
+        """Whether a route of the published page answers on this host."""
+        [[published]] = self.inspect(service)["NetworkSettings"]["Ports"].values()
+        with closing(HTTPConnection("127.0.0.1", int(published["HostPort"]))) as connection:
+            connection.request("GET", route)
+            return connection.getresponse().status == 200
 
     def wait_until_healthy(self, service: str) -> None:
         wait_for(

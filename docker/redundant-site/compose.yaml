@@ -1,18 +1,40 @@
 # top <- site-a <- web1
 # top <- site-b <- web1
 services:
+  seed:
+    extends: {file: ../services.yaml, service: built-seed}
+    environment:
+      # Each line: the volume of a key, its id, and its masters.
+      SEED: |
+        site-a-relay site-a top
+        site-b-relay site-b top
+        web1 web1 site
+    volumes:
+      - top-keys:/keys/top
+      - site-keys:/keys/site
+      - site-minions:/keys/site/master/minions
+      - site-a-relay-keys:/keys/site-a-relay
+      - site-b-relay-keys:/keys/site-b-relay
+      - web1-keys:/keys/web1
+
   top:
-    extends: {file: ../services.yaml, service: built-top-master}
+    extends: {file: ../services.yaml, service: top-master}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     networks: [top]
     volumes: ["top-keys:/etc/salt/pki"]
 
   site-a:
     extends: {file: ../services.yaml, service: host}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     networks: [top, site]
-    ports: ["127.0.0.1:${SITE_A_PORT:-9450}:9450"]
+    ports: ["127.0.0.1:${SITE_A_PORT:-9450}:9451"]
 
   site-a-master:
     extends: {file: ../services.yaml, service: lower-master}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     network_mode: service:site-a
     environment:
       # In place of the one in services.yaml: Salt does not merge two `syndic_relay` blocks.
@@ -22,7 +44,7 @@ services:
         syndic_log_file: /dev/null
         syndic_relay:
           site: fra1
-          admin_listen: 0.0.0.0:9450
+          admin_listen: 127.0.0.1:9450
           spool_dir: /var/spool/syndic-relay
       MINION_CONF_ID: "id: site-a"
     volumes:
@@ -48,11 +70,15 @@ services:
 
   site-b:
     extends: {file: ../services.yaml, service: host}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     networks: [top, site]
-    ports: ["127.0.0.1:${SITE_B_PORT:-9451}:9450"]
+    ports: ["127.0.0.1:${SITE_B_PORT:-9451}:9451"]
 
   site-b-master:
     extends: {file: ../services.yaml, service: lower-master}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     network_mode: service:site-b
     environment:
       MASTER_CONF_SYNDIC: *syndic
@@ -63,9 +89,6 @@ services:
       - site-minions:/etc/salt/pki/master/minions
       - site-b-sockets:/run/salt
       - site-b-cache:/var/cache/salt
-    # The first master makes the key pair that both use.
-    depends_on:
-      site-a-master: {condition: service_healthy}
 
   site-b-relay:
     extends: {file: ../services.yaml, service: relay}

@@ -1,4 +1,4 @@
-# The relay and the libraries it links, with no shell or package manager.
+# The binary of a release and the C library, with no shell or package manager.
 # From the repository's root: docker build -f docker/relay/Dockerfile -t syndic-relay .
 ARG RUST_IMAGE=rust:1.95-bookworm
 FROM ${RUST_IMAGE} AS build
@@ -7,8 +7,8 @@ COPY . .
 # A context that already holds `rootfs` (see make-rootfs) is not compiled.
 # /var/lib leads to the volume of keys, so that the bookmark outlives the container under any uid.
 RUN if [ ! -d rootfs ]; then \
-      cargo build --release --locked \
-      && docker/relay/make-rootfs target/release/syndic-relay rootfs \
+      binary=$(packaging/build-binary) \
+      && docker/relay/make-rootfs "$binary" rootfs \
       && rm -rf target; \
     fi \
  && cd rootfs \

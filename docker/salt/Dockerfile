@@ -14,7 +14,7 @@ RUN python3 -m venv /opt/salt \
       /etc/salt/pki/master/minions /run/salt /var/cache/salt /var/log/salt
 COPY saltext /tmp/saltext
 RUN pip install -q --disable-pip-version-check --no-cache-dir --no-deps /tmp/saltext && rm -r /tmp/saltext
-COPY docker/salt/start docker/salt/ping-master /usr/local/bin/
+COPY docker/salt/start docker/salt/ping-master docker/salt/seed-keys docker/salt/share-page /usr/local/bin/
 
 USER 10001:10001
 ENTRYPOINT ["start"]

@@ -1,18 +1,44 @@
 # top <- region <- site <- web1
 #        region <- db1
 services:
+  seed:
+    extends: {file: ../services.yaml, service: built-seed}
+    environment:
+      # Each line: the volume of a key, its id, and its masters.
+      SEED: |
+        region-relay region top
+        db1 db1 region
+        site-relay site region
+        web1 web1 site
+    volumes:
+      - top-keys:/keys/top
+      - region-keys:/keys/region
+      - region-minions:/keys/region/master/minions
+      - site-keys:/keys/site
+      - site-minions:/keys/site/master/minions
+      - region-relay-keys:/keys/region-relay
+      - db1-keys:/keys/db1
+      - site-relay-keys:/keys/site-relay
+      - web1-keys:/keys/web1
+
   top:
-    extends: {file: ../services.yaml, service: built-top-master}
+    extends: {file: ../services.yaml, service: top-master}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     networks: [top]
     volumes: ["top-keys:/etc/salt/pki"]
 
   region:
     extends: {file: ../services.yaml, service: host}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     networks: [top, region]
-    ports: ["127.0.0.1:${REGION_PORT:-9450}:9450"]
+    ports: ["127.0.0.1:${REGION_PORT:-9450}:9451"]
 
   region-master:
     extends: {file: ../services.yaml, service: lower-master}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     network_mode: service:region
     environment:
       MASTER_CONF_UPPER: "syndic_master: top"
@@ -49,11 +75,15 @@ services:
 
   site:
     extends: {file: ../services.yaml, service: host}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     networks: [region, site]
-    ports: ["127.0.0.1:${SITE_PORT:-9451}:9450"]
+    ports: ["127.0.0.1:${SITE_PORT:-9451}:9451"]
 
   site-master:
     extends: {file: ../services.yaml, service: lower-master}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     network_mode: service:site
     environment:
       MASTER_CONF_UPPER: "syndic_master: region"

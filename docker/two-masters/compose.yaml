@@ -1,23 +1,52 @@
 # top-a, top-b <- east <- web1
 # top-a, top-b <- west <- web2
 services:
+  seed:
+    extends: {file: ../services.yaml, service: built-seed}
+    environment:
+      # Each line: the volume of a key, its id, and its masters.
+      SEED: |
+        east-relay east top-a top-b
+        web1 web1 east
+        west-relay west top-a top-b
+        web2 web2 west
+    volumes:
+      - top-a-keys:/keys/top-a
+      - top-b-keys:/keys/top-b
+      - east-keys:/keys/east
+      - east-minions:/keys/east/master/minions
+      - west-keys:/keys/west
+      - west-minions:/keys/west/master/minions
+      - east-relay-keys:/keys/east-relay
+      - web1-keys:/keys/web1
+      - west-relay-keys:/keys/west-relay
+      - web2-keys:/keys/web2
+
   top-a:
-    extends: {file: ../services.yaml, service: built-top-master}
+    extends: {file: ../services.yaml, service: top-master}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     networks: [top]
     volumes: ["top-a-keys:/etc/salt/pki"]
 
   top-b:
     extends: {file: ../services.yaml, service: top-master}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     networks: [top]
     volumes: ["top-b-keys:/etc/salt/pki"]
 
   east:
     extends: {file: ../services.yaml, service: host}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     networks: [top, east]
-    ports: ["127.0.0.1:${EAST_PORT:-9450}:9450"]
+    ports: ["127.0.0.1:${EAST_PORT:-9450}:9451"]
 
   east-master:
     extends: {file: ../services.yaml, service: lower-master}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     network_mode: service:east
     environment:
       MASTER_CONF_UPPER: "syndic_master: [top-a, top-b]"
@@ -55,11 +84,15 @@ services:
 
   west:
     extends: {file: ../services.yaml, service: host}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     networks: [top, west]
-    ports: ["127.0.0.1:${WEST_PORT:-9451}:9450"]
+    ports: ["127.0.0.1:${WEST_PORT:-9451}:9451"]
 
   west-master:
     extends: {file: ../services.yaml, service: lower-master}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     network_mode: service:west
     environment:
       MASTER_CONF_UPPER: "syndic_master: [top-a, top-b]"

@@ -1,7 +1,23 @@
 # top <- site <- web1
 services:
+  seed:
+    extends: {file: ../services.yaml, service: built-seed}
+    environment:
+      # Each line: the volume of a key, its id, and its masters.
+      SEED: |
+        site-relay site top
+        web1 web1 site
+    volumes:
+      - top-keys:/keys/top
+      - site-keys:/keys/site
+      - site-minions:/keys/site/master/minions
+      - site-relay-keys:/keys/site-relay
+      - web1-keys:/keys/web1
+
   top:
-    extends: {file: ../services.yaml, service: built-top-master}
+    extends: {file: ../services.yaml, service: top-master}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     networks: [top]
     volumes:
       - top-keys:/etc/salt/pki
@@ -10,11 +26,15 @@ services:
 
   site:
     extends: {file: ../services.yaml, service: host}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     networks: [top, site]
-    ports: ["127.0.0.1:${SITE_PORT:-9450}:9450"]
+    ports: ["127.0.0.1:${SITE_PORT:-9450}:9451"]
 
   site-master:
     extends: {file: ../services.yaml, service: lower-master}
+    depends_on:
+      seed: {condition: service_completed_successfully}
     network_mode: service:site
     environment:
       MASTER_CONF_UPPER: "syndic_master: top"
