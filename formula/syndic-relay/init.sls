@@ -1,0 +1,2 @@
+include:
+  - syndic-relay.site
