@@ -175,14 +175,12 @@ impl<R: Read> Reader<R> {
         let read = json::with_python_words(self.text[json_at..].trim_ascii_end(), |text| match &tag {
             None => Envelope::parse(text)?
                 .map_or(Ok(Err(CaptureFault::NotAnEvent)), |envelope| envelope.open(line)),
-            // A stray line above an event that has its own tag must not hide that event.
-            Some(tag) if is_lone && let Some(envelope) = Envelope::parse_bare(text) => {
-                match envelope.tag == *tag {
-                    true => envelope.open(line),
-                    false => Ok(Err(CaptureFault::NotAnEvent)),
-                }
-            }
-            Some(tag) => saved(line, tag.clone(), text, Form::Plain),
+            Some(tag) => match is_lone.then(|| Envelope::parse_bare(text)).flatten() {
+                None => saved(line, tag.clone(), text, Form::Plain),
+                Some(envelope) if envelope.tag == *tag => envelope.open(line),
+                // A stray line above an event that has its own tag must not hide that event.
+                Some(_) => Ok(Err(CaptureFault::NotAnEvent)),
+            },
         });
         match read {
             Ok(event) => event.map_err(here),

@@ -27,7 +27,7 @@ fn schema(name: &str) -> Validator {
 
 /// The validator's verdict on a return, with the one rule that it cannot see.
 fn is_valid_return(jid: &str, minion: &str, data: Value) -> bool {
-    let data = from_msgpack(data, Form::Exact);
+    let data = serde_json::json!(from_msgpack(data, Form::Exact));
     RETURN.is_valid(&data) && data["jid"] == jid && data["id"] == minion
 }
 
@@ -41,7 +41,8 @@ fn every_vector_gets_its_verdict() {
         let packed = read(&format!("vectors/salt-{release}.msgpack"));
         let mut kinds = std::collections::BTreeSet::new();
         for vector in Value::parse(&packed).unwrap().items() {
-            let (stated, data) = (from_msgpack(vector, Form::Exact), vector.get("data").unwrap());
+            let (stated, data) =
+                (serde_json::json!(from_msgpack(vector, Form::Exact)), vector.get("data").unwrap());
             let (name, kind) = (format!("{release}: {}", stated["name"]), stated["schema"].as_str().unwrap());
             let valid = match stated["tag"].as_str().map(Tag::of) {
                 Some(Tag::Return { jid, minion }) => {

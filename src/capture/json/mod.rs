@@ -13,9 +13,12 @@ mod pack;
 
 pub(super) use pack::{to_msgpack, with_python_words};
 
+use std::collections::HashSet;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use serde_json::{Map, Value as Json, json};
+use serde::{Serialize, Serializer};
+use serde_json::{Value as Json, json};
 
 use crate::salt::msgpack::{Kind, Value};
 
@@ -34,11 +37,39 @@ pub enum Form {
     Plain,
 }
 
-pub fn from_msgpack(value: Value, form: Form) -> Json {
-    convert(value, form, MAX_DEPTH)
+/// Serializes a value as it walks it. A tree of its members could take 72 times the memory.
+pub fn from_msgpack(value: Value, form: Form) -> impl Serialize {
+    AsJson { value, form, depth: MAX_DEPTH }
 }
 
-fn convert(value: Value, form: Form, depth: usize) -> Json {
+/// A value that may nest `depth` more levels.
+#[derive(Clone, Copy)]
+struct AsJson<'a> {
+    value: Value<'a>,
+    form: Form,
+    depth: usize,
+}
+
+impl Serialize for AsJson<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let Self { value, form, depth } = *self;
+        let member = |value| Self { value, form, depth: depth - 1 };
+        let has_no_key_twice = || {
+            let mut seen = HashSet::new();
+            value.entries().all(|(key, _)| seen.insert(key_text(key, form)))
+        };
+        match value.kind() {
+            Kind::Array if depth > 0 => out.collect_seq(value.items().map(member)),
+            Kind::Map if depth > 0 && (form == Form::Plain || has_no_key_twice()) => {
+                out.collect_map(value.entries().map(|(key, value)| (key_text(key, form), member(value))))
+            }
+            _ => leaf(value, form).serialize(out),
+        }
+    }
+}
+
+/// A scalar, or a value that stays packed.
+fn leaf(value: Value, form: Form) -> Json {
     let plain = form == Form::Plain;
     let converted = match value.kind() {
         Kind::Nil => Some(Json::Null),
@@ -55,14 +86,7 @@ fn convert(value: Value, form: Form, depth: usize) -> Json {
             Ok(time) if plain && code == DATETIME => time.into(),
             _ => json!({"$ext": [code, BASE64.encode(payload)]}),
         }),
-        Kind::Array | Kind::Map if depth == 0 => None,
-        Kind::Array => Some(value.items().map(|item| convert(item, form, depth - 1)).collect()),
-        Kind::Map => {
-            let entries = value.entries().map(|(key, v)| (key_text(key, form), convert(v, form, depth - 1)));
-            Some(entries.collect::<Map<_, _>>())
-                .filter(|map| plain || map.len() == value.len())
-                .map(Json::from)
-        }
+        Kind::Array | Kind::Map => None,
     };
     converted.unwrap_or_else(|| json!({"$msgpack": BASE64.encode(value.raw())}))
 }
