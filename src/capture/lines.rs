@@ -58,15 +58,43 @@ pub fn brackets_opened(line: &[u8]) -> Option<isize> {
     if !(line.first().is_none_or(begins_well) || WORDS.iter().any(|word| line.starts_with(word))) {
         return None;
     }
-    let (mut opened, mut in_string, mut bytes) = (0, false, line.iter());
-    while let Some(byte) = bytes.next() {
-        match (byte, in_string) {
-            (b'"', _) => in_string = !in_string,
-            (b'\\', true) => _ = bytes.next(),
-            (b'{' | b'[', false) => opened += 1,
-            (b'}' | b']', false) => opened -= 1,
-            _ => {}
+    let step = |(at, is_bare): (usize, bool)| match line[at] {
+        b'{' | b'[' if is_bare => 1,
+        b'}' | b']' if is_bare => -1,
+        _ => 0,
+    };
+    Some(outside_strings(line).enumerate().map(step).sum())
+}
+
+/// Undoes what showing it has done to the line from `start` on. Its tag and its strings stay as they are.
+pub fn clean(text: &mut Vec<u8>, start: usize) {
+    // Salt's own example has `jq` write colours, and then each of its lines begins with one.
+    if text[start..].trim_ascii_start().starts_with(b"\x1b[") {
+        let plain = anstream::adapter::strip_bytes(&text[start..]).into_vec();
+        text.splice(start.., plain);
+    }
+    // A web page keeps indents with no-break spaces.
+    const NO_BREAK: &[u8] = "\u{a0}".as_bytes();
+    let line = &mut text[start..];
+    if memmem::find(line, NO_BREAK).is_some() {
+        let json = memmem::find(line, b"\t{").unwrap_or(0);
+        let line = &mut line[json..];
+        let is_bare: Vec<bool> = outside_strings(line).collect();
+        for at in (0..line.len()).filter(|&at| is_bare[at]) {
+            if line[at..].starts_with(NO_BREAK) {
+                line[at..at + NO_BREAK.len()].fill(b' ');
+            }
         }
     }
-    Some(opened)
+}
+
+/// For each byte of a line of JSON, whether it comes while no string is open.
+fn outside_strings(line: &[u8]) -> impl Iterator<Item = bool> {
+    let (mut in_string, mut is_escaped) = (false, false);
+    line.iter().map(move |&byte| {
+        let is_bare = !in_string;
+        in_string ^= byte == b'"' && !is_escaped;
+        is_escaped = in_string && byte == b'\\' && !is_escaped;
+        is_bare
+    })
 }

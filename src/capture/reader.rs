@@ -226,12 +226,8 @@ impl<R: Read> Reader<R> {
         if self.text.len() > MAX_EVENT_BYTES {
             return Err(CaptureFault::TooLong);
         }
-        // Salt's own example has `jq` write colours, and then each of its lines begins with one.
         let start = self.text.len() - read;
-        if self.text[start..].trim_ascii_start().starts_with(b"\x1b[") {
-            let plain = anstream::adapter::strip_bytes(&self.text[start..]).into_vec();
-            self.text.splice(start.., plain);
-        }
+        lines::clean(&mut self.text, start);
         Ok(read > 0)
     }
 

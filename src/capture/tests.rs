@@ -43,6 +43,7 @@ fn every_format_is_read_as_people_save_it() {
             two.replace('\n', "\r\n"),
             two.replace('\n', " \n\n"),
             two.replace('\t', "    "),
+            two.replace('\t', " ").replace(' ', "\u{a0}"),
             two.trim_end().into(),
             format!("\u{feff}{one}\u{feff}{one}"),
             format!("{one}{TRACEBACK}SystemExit: 0\n").repeat(2),
@@ -85,6 +86,12 @@ fn no_event_is_taken_for_a_prompt_or_hidden_by_a_stray_line() {
     assert_eq!(read(format!("a/b\n{TAP}")), copies(1));
     let sent = json!({"tag": "a/b", "data": {}, "_stamp": "now"});
     assert_eq!(read(format!("a/b\n\n{sent:#}\n")), Ok(vec![("a/b".into(), sent)]));
+}
+
+#[test]
+fn a_no_break_space_in_a_tag_or_a_string_stays() {
+    let (tag, data) = ("a\u{a0}b", json!({"\\": "\"\u{a0}"}));
+    assert_eq!(read(format!("{tag}\t{data}\u{a0}\n")), Ok(vec![(tag.into(), data)]));
 }
 
 #[test]
