@@ -179,3 +179,8 @@ def test_a_resource_behind_the_relay_answers_as_one_of_a_direct_minion(site):
         )
         assert far.stdout.replace("far", "near") == near.stdout
         assert far.returncode == near.returncode == retcode
+
+
+# Only when scripts/try-salt is given an earlier release.
+if not WITH_RESOURCES:
+    del test_a_resource_behind_the_relay_answers_as_one_of_a_direct_minion
