@@ -1,9 +1,12 @@
 """The Compose topologies, through docker/test."""
 
+import io
 import subprocess
 import sys
+import tarfile
 
 import pytest
+from installing import run
 
 from harness import REPOSITORY, relay_binary
 
@@ -32,3 +35,22 @@ def test_a_failing_job_shows_at_the_top_of_a_topology(name):
         finally:
             # On SIGTERM it removes its containers, which no process group holds.
             process.terminate()
+
+
+@pytest.mark.root
+def test_the_build_context_has_all_that_the_relays_image_is_compiled_from():
+    """The topologies above take a binary that is already built, so they would not notice."""
+
+    def docker(*args, stdin=b""):
+        return subprocess.check_output(["docker", *args], input=stdin, cwd=REPOSITORY)
+
+    image = docker("build", "-q", "-f", "-", ".", stdin=b"FROM scratch\nCOPY . /").decode().strip()
+    container = docker("create", image, "unused").decode().strip()
+    try:
+        with tarfile.open(fileobj=io.BytesIO(docker("export", container))) as archive:
+            sent = set(archive.getnames())
+    finally:
+        docker("rm", container)
+        docker("rmi", image)
+    needed = run("git", "ls-files", "Cargo.*", "benches", "packaging", "proto", "scripts", "src")
+    assert set(needed.split()) - sent == set()
