@@ -3,7 +3,7 @@
 import msgpack
 import pytest
 
-from harness import PAIRS, V3008, Minion
+from harness import PAIRS, V3008, Minion, build_site
 from harness.releases import release_number
 from harness.sharing import on_pairs
 
@@ -152,8 +152,10 @@ def jam():
 """
 
 
-@on_pairs(*WITH_RESOURCES)
-def test_a_resource_behind_the_relay_answers_as_one_of_a_direct_minion(site):
+@pytest.mark.parametrize("releases", WITH_RESOURCES, ids="-over-".join)
+def test_a_resource_behind_the_relay_answers_as_one_of_a_direct_minion(lab, releases):
+    # Not the shared site, whose masters would keep the resources for the tests that follow.
+    site = build_site(lab, releases)
     for master, name in ((site.upper, "near"), (site.lower, "far")):
         manager = Minion(master, name, {"resource_types": ["switch"]}, start=False)
         folder = manager.modules_dir.with_name("resources") / "switch"
