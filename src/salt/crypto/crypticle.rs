@@ -62,7 +62,7 @@ impl Crypticle {
         let parts = [MARK].into_iter().chain(parts.iter().copied());
         match &self.cipher {
             Cipher::Cbc(cbc) => cbc.seal(parts, out).expect("a cipher that took its key takes any plaintext"),
-            Cipher::Gcm(gcm) => gcm.seal(parts, b"", out),
+            Cipher::Gcm(gcm) => gcm.seal(parts, out),
         }
     }
 

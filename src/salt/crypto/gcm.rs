@@ -20,13 +20,13 @@ impl Gcm {
     }
 
     /// Encrypts `parts`, as one plaintext, onto the end of `out`.
-    pub fn seal<'a>(&self, parts: impl Iterator<Item = &'a [u8]>, associated: &[u8], out: &mut Vec<u8>) {
+    pub fn seal<'a>(&self, parts: impl Iterator<Item = &'a [u8]>, out: &mut Vec<u8>) {
         let nonce = random::<NONCE_LEN>();
         out.extend_from_slice(&nonce);
         let start = out.len();
         parts.for_each(|part| out.extend_from_slice(part));
         let nonce = Nonce::assume_unique_for_key(nonce);
-        let tag = self.0.seal_in_place_separate_tag(nonce, Aad::from(associated), &mut out[start..]);
+        let tag = self.0.seal_in_place_separate_tag(nonce, Aad::empty(), &mut out[start..]);
         out.extend_from_slice(tag.expect("a request is far below GCM's limit of 64 GB").as_ref());
     }
 
