@@ -197,3 +197,16 @@ fn an_id_of_its_own_gives_the_relay_a_key_of_its_own_in_the_minions_folder() {
         &["master.d/relay.conf:2: \"../a\" cannot be an id"],
     );
 }
+
+#[test]
+fn a_key_type_that_does_not_fit_the_algorithms_is_refused() {
+    let exchange = "encryption_algorithm: X25519-HKDF-SHA256\n";
+    for (settings, cause) in [
+        ("signing_algorithm: Ed25519-NONE\n".into(), "is Ed25519-NONE, which an RSA key cannot do"),
+        (format!("{exchange}key_type: ed25519\n"), "is ed25519, which cannot sign with PKCS1v15-SHA1"),
+        ("key_type: ed25519\nsigning_algorithm: Ed25519-NONE\n".into(), "OAEP-SHA1 needs an RSA key"),
+    ] {
+        let found = problems(&[("minion.d/keys.conf", &settings)]);
+        assert!(matches!(&found[..], [only] if only.contains(cause)), "{found:#?}");
+    }
+}
