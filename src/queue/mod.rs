@@ -94,7 +94,8 @@ pub struct BatchLimits {
 impl BatchLimits {
     /// Whether `next` waits for another request, since it is of another trace than the batch.
     fn parts(&self, batch: &[QueuedItem], next: &QueuedItem) -> bool {
-        let ([first, ..], [.., last]) = (batch, batch) else { return false };
+        let last = batch.iter().rfind(|queued| queued.item.kind() != ItemKind::Record);
+        let (Some(first), Some(last)) = (batch.first(), last) else { return false };
         self.one_trace_from.is_some_and(|from| from <= first.received)
             && !last.item.shares_trace_with(&next.item)
     }

@@ -103,3 +103,18 @@ fn traces_go_apart_until_they_have_waited_and_then_under_a_parent_that_is_not_sa
     let unsampled = "00-0000000000000000ffffffffffffffff-0000000000000004-00";
     assert_eq!(next(now + BACKLOG_AGE), (2, Some(unsampled.into())));
 }
+
+#[test]
+fn a_record_between_two_traces_does_not_join_them() {
+    let (mut queue, now) = (Queue::new(usize::MAX / 2, 0, 1), Instant::now());
+    let parent = |trace: u8| format!("00-{trace:032x}-{trace:016x}-01");
+    for (kind, trace) in [(ItemKind::Return, Some(1)), (ItemKind::Record, None), (ItemKind::Return, Some(2))]
+    {
+        let data = MapBuilder::new().put_some("traceparent", trace.map(parent).as_deref()).finish();
+        let item = label(kind).splice(&Fields::scan(&data).unwrap(), |_| true, MapBuilder::new());
+        queue.push(item, Track::MAIN, now);
+    }
+    let batch = queue.take(BatchLimits { one_trace_from: Some(now), ..LIMITS }, |_| 1);
+    let kinds: Vec<_> = batch.iter().map(|queued| queued.item.kind()).collect();
+    assert_eq!(kinds, [ItemKind::Return, ItemKind::Record]);
+}
